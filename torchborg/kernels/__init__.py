@@ -1,0 +1,1 @@
+"""Fused particle and FFT operations with their adjoints: Numba on the CPU, Triton on CUDA."""

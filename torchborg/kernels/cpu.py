@@ -1,0 +1,110 @@
+"""The CPU back end: NumPy arrays, ducc0's FFTs, Numba loops, and as many threads as PyTorch uses."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import ducc0
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from torchborg.kernels import cpu_loops
+
+BATCH = 2**16  # particles in flight per thread: they stay in cache, and Python's share stays small
+
+Result = TypeVar("Result")
+multiply = np.multiply
+
+
+def view(tensor: torch.Tensor) -> NDArray:
+    return tensor.detach().numpy()
+
+
+def empty(shape: tuple[int, ...], like: NDArray) -> NDArray:
+    return np.empty(shape, like.dtype)
+
+
+def zeros(shape: tuple[int, ...], like: NDArray) -> NDArray:
+    return np.zeros(shape, like.dtype)
+
+
+def in_parallel(task: Callable[[range], Result], work: NDArray) -> list[Result]:
+    """Run the task on one range of indices a thread, with about equal work in each."""
+    threads = min(torch.get_num_threads(), len(work))
+    middles = np.cumsum(work) - work / 2
+    edges = np.searchsorted(middles, np.linspace(0, work.sum(), threads + 1))
+    own, *others = (range(*ends) for ends in pairwise(np.unique(edges)))
+    futures = [_workers(threads, os.getpid()).submit(task, indices) for indices in others]
+    return [task(own), *(future.result() for future in futures)]
+
+
+@cache
+def _workers(threads: int, process: int) -> ThreadPoolExecutor:
+    """A pool for each process, because a forked child inherits no threads."""
+    return ThreadPoolExecutor(threads - 1)
+
+
+# No transform is normalised.
+
+
+def rfftn(field: NDArray) -> NDArray:
+    return ducc0.fft.r2c(field, nthreads=torch.get_num_threads())
+
+
+def irfftn(spectrum: NDArray, shape: tuple[int, ...]) -> NDArray:
+    """Overwrites the spectrum."""
+    threads = torch.get_num_threads()
+    return ducc0.fft.c2r(
+        spectrum, lastsize=shape[-1], forward=False, nthreads=threads, allow_overwriting_input=True
+    )
+
+
+def fft(lines: NDArray, axis: int, forward: bool, out: NDArray) -> None:
+    ducc0.fft.c2c(lines, axes=(axis,), forward=forward, out=out)
+
+
+def rfft(lines: NDArray, out: NDArray) -> None:
+    ducc0.fft.r2c(lines, axes=(-1,), out=out)
+
+
+def irfft(lines: NDArray, out: NDArray) -> None:
+    ducc0.fft.c2r(lines, axes=(-1,), lastsize=out.shape[-1], forward=False, out=out)
+
+
+def rows_in_reach(lines: NDArray, first_slab: int, plan: Any) -> slice:
+    """The rows of some slabs outside which no particle can reach the region."""
+    if plan.region is None:
+        return slice(0, lines.shape[2])
+    return slice(*cpu_loops.rows_in_reach(lines, first_slab, plan.supersampling, plan.needed_by_row))
+
+
+def paint_slabs(psi: NDArray, first_slab: int, rows: slice, plan: Any, canvas: NDArray, first_plane: int) -> bool:
+    """Paint the particles of some slabs; false if one of them falls off the canvas."""
+    return cpu_loops.paint_slabs(psi, *_slab_arguments(first_slab, rows, plan), canvas, first_plane)
+
+
+def pull_slabs(psi: NDArray, first_slab: int, rows: slice, plan: Any, canvas: NDArray) -> None:
+    """Replace Ψ with ∂L/∂Ψ, given the cotangent of the density."""
+    cpu_loops.pull_slabs(psi, *_slab_arguments(first_slab, rows, plan), canvas)
+
+
+def _slab_arguments(first_slab: int, rows: slice, plan: Any) -> tuple:
+    return first_slab, rows.start, rows.stop, plan.axes, plan.supersampling, plan.needed, plan.constants
+
+
+def paint_particles(positions: NDArray, constants: NDArray, canvas: NDArray) -> None:
+    cpu_loops.paint_particles(positions, constants, canvas)
+
+
+def pull_particles(positions: NDArray, constants: NDArray, canvas: NDArray, out: NDArray) -> None:
+    edges = np.linspace(0, len(positions), 257).astype(int)
+
+    def pull(parts: range) -> None:
+        own = slice(edges[parts.start], edges[parts.stop])
+        cpu_loops.pull_particles(positions[own], constants, canvas, out[own])
+
+    in_parallel(pull, np.diff(edges))

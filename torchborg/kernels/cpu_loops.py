@@ -1,0 +1,233 @@
+"""Numba loops around the physics.
+
+Along a row of particles, the arithmetic is one loop, which vectorises, and the scatter or gather
+is another. Indices are unsigned so that Numba does not test them for negative values.
+"""
+
+import inspect
+import zlib
+from types import ModuleType
+from typing import Any
+
+import numba
+import numpy as np
+from numba import uint64
+from numpy.typing import NDArray
+
+from torchborg.kernels import physics as source
+
+# Of fast maths, only what leaves NaN and infinity alone.
+OPTIONS: dict[str, Any] = {"fastmath": {"contract", "nsz"}, "error_model": "numpy"}
+inline = numba.njit(forceinline=True, **OPTIONS)
+physics: Any = ModuleType("physics")
+vars(physics).update(source.compiled(inline, floor=np.floor, sqrt=np.sqrt))
+CHUNK = 512  # loose particles located at a time
+
+
+def kernel(function: Any) -> Any:
+    """Compile on first use and keep on disk. Numba's cache watches only this file, hence the checksum."""
+    function.__qualname__ += f"_{zlib.crc32(inspect.getsource(source).encode()):x}"
+    return numba.njit(function, cache=True, nogil=True, **OPTIONS)
+
+
+@inline
+def column(array: NDArray, i: Any) -> Any:
+    return array[0, i], array[1, i], array[2, i]
+
+
+@inline
+def set_column(array: NDArray, i: Any, vector: Any) -> None:
+    array[0, i], array[1, i], array[2, i] = vector
+
+
+@inline
+def bounded(voxel: Any, count: Any) -> Any:
+    """The voxel as an integer; 0 for NaN and for positions too large to wrap."""
+    return np.int32(voxel if (voxel >= 0) & (voxel < count) else count - count)
+
+
+@inline
+def flat_index(voxel: Any, grid: Any) -> Any:
+    shape = grid[2]
+    row = bounded(voxel[0], shape[0]) * (np.int32(shape[1]) + 1) + bounded(voxel[1], shape[1])
+    return np.uint32(np.int32(row) * (np.int32(shape[2]) + 1) + bounded(voxel[2], shape[2]))
+
+
+@inline
+def corner_offsets(canvas: NDArray) -> Any:
+    """From a voxel of the flattened canvas to the eight of its cloud, in C order."""
+    x, y, z = uint64(canvas.shape[1] * canvas.shape[2]), uint64(canvas.shape[2]), uint64(1)
+    return uint64(0), z, y, y + z, x, x + z, x + y, x + y + z
+
+
+@inline
+def scatter(cells: NDArray, offsets: Any, index: NDArray, t: NDArray, mass: Any, start: Any, stop: Any) -> None:
+    for i in range(start, stop):
+        weights, base = physics.cloud_weights(mass, column(t, i)), index[i]
+        for corner in range(8):
+            cells[base + offsets[corner]] += weights[corner]
+
+
+@inline
+def gather(cells: NDArray, o: Any, index: NDArray, t: NDArray, start: Any, stop: Any) -> None:
+    """Replace each particle's place in its cell with the slope of the canvas there."""
+    for i in range(start, stop):
+        at = index[i]
+        low = (cells[at + o[0]], cells[at + o[1]], cells[at + o[2]], cells[at + o[3]])
+        high = (cells[at + o[4]], cells[at + o[5]], cells[at + o[6]], cells[at + o[7]])
+        set_column(t, i, physics.cloud_slope(low + high, column(t, i)))
+
+
+@numba.njit(fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+def row_bound(lines: NDArray, slab: int, row: int) -> Any:
+    """An upper bound on |Ψ|² along a row, from its spectrum: |Σ c e^{ikz}| ≤ Σ |c|."""
+    squared = 0.0
+    for axis in range(3):
+        line, total = lines[slab, axis, row], np.float32(0)
+        for k in range(len(line)):
+            total += np.float32(np.sqrt(line[k].real * line[k].real + line[k].imag * line[k].imag))
+        squared += (2 * total - abs(line[0])) ** 2
+    return squared
+
+
+@kernel
+def rows_in_reach(lines: NDArray, first_slab: int, supersampling: int, needed: NDArray) -> tuple[int, int]:
+    n_rows = lines.shape[2]
+    start, stop = n_rows, 0
+    for slab in range(len(lines)):
+        needs = needed[(first_slab + slab) // supersampling]
+        row = 0
+        while row < start and row_bound(lines, slab, row) < needs[row // supersampling]:
+            row += 1
+        start, row = row, n_rows - 1
+        while row >= max(start, stop) and row_bound(lines, slab, row) < needs[row // supersampling]:
+            row -= 1
+        if row >= start:
+            stop = max(stop, row + 1)
+    return start, max(start, stop)
+
+
+@inline
+def span_in_reach(psi: NDArray, row: Any, needed: NDArray, slab: int, supersampling: int) -> Any:
+    """The stretch of a row outside which no particle can reach the region."""
+    count = psi.shape[2]
+    if len(needed) == 1:
+        return uint64(0), uint64(count)
+    needs = needed[slab // supersampling, np.int64(row) // supersampling]
+    start, stop = np.int32(count), np.int32(0)
+    for i in range(count):
+        move = (psi[0, row, i], psi[1, row, i], psi[2, row, i])
+        stays = physics.dot(move, move) < needs[i]
+        start = min(start, np.int32(count) if stays else np.int32(i))
+        stop = max(stop, np.int32(0) if stays else np.int32(i + 1))
+    # Whole SIMD blocks cost less than a remainder.
+    return uint64(start & ~7), uint64(min((stop + 7) & ~7, count))
+
+
+@inline
+def find_epochs(x: Any, y: Any, z: NDArray, cone: Any, epochs: NDArray, start: Any, stop: Any) -> None:
+    for i in range(start, stop):
+        epochs[0, i], epochs[1, i] = physics.epoch((x, y, z[i]), cone)
+
+
+@inline
+def locate_row(
+    x: Any, y: Any, z: NDArray, psi: NDArray, row: Any, epochs: NDArray, space: Any, grid: Any,
+    first_plane: Any, index: NDArray, t: NDArray, start: Any, stop: Any,
+) -> None:  # fmt: skip
+    for i in range(start, stop):
+        move = (psi[0, row, i], psi[1, row, i], psi[2, row, i])
+        set_column(t, i, physics.observe((x, y, z[i]), move, epochs[0, i], epochs[1, i], space))
+    locate_all(t, first_plane, grid, index, start, stop)
+
+
+@inline
+def locate_all(t: NDArray, first_plane: Any, grid: Any, index: NDArray, start: Any, stop: Any) -> None:
+    """Replace positions with places within cells, and note the cells."""
+    for i in range(start, stop):
+        voxel, within = physics.locate(column(t, i), first_plane, grid)
+        index[i] = flat_index(voxel, grid)
+        set_column(t, i, within)
+
+
+@inline
+def scratch(count: int, like: NDArray) -> Any:
+    return np.empty(count, np.uint32), np.empty((3, count), like.dtype), np.empty((2, count), like.dtype)
+
+
+@kernel
+def paint_slabs(
+    psi: NDArray, first_slab: int, first_row: int, end_row: int, axes: Any, supersampling: int,
+    needed: NDArray, constants: NDArray, canvas: NDArray, first_plane: int,
+) -> bool:  # fmt: skip
+    grid, space, cone = physics.read_grid(constants), physics.read_space(constants), physics.read_cone(constants)
+    cells, offsets, origin = canvas.reshape(-1), corner_offsets(canvas), psi.dtype.type(first_plane)
+    index, t, epochs = scratch(psi.shape[3], psi)
+    for slab in range(len(psi)):
+        moves, x, z = psi[slab], axes[0][first_slab + slab], axes[2]
+        for row in range(uint64(first_row), uint64(end_row)):
+            start, stop = span_in_reach(moves, row, needed, first_slab + slab, supersampling)
+            find_epochs(x, axes[1][row], z, cone, epochs, start, stop)
+            locate_row(x, axes[1][row], z, moves, row, epochs, space, grid, origin, index, t, start, stop)
+            furthest = np.uint32(0)
+            for i in range(start, stop):
+                furthest = max(furthest, index[i])
+            if furthest + offsets[7] >= len(cells):
+                return False
+            scatter(cells, offsets, index, t, space[3][1], start, stop)
+    return True
+
+
+@kernel
+def pull_slabs(
+    psi: NDArray, first_slab: int, first_row: int, end_row: int, axes: Any, supersampling: int,
+    needed: NDArray, constants: NDArray, canvas: NDArray,
+) -> None:  # fmt: skip
+    grid, space, cone = physics.read_grid(constants), physics.read_space(constants), physics.read_cone(constants)
+    cells, offsets, origin = canvas.reshape(-1), corner_offsets(canvas), psi.dtype.type(0)
+    count = uint64(psi.shape[3])
+    index, t, epochs = scratch(psi.shape[3], psi)
+    for slab in range(len(psi)):
+        moves, x, z = psi[slab], axes[0][first_slab + slab], axes[2]
+        for row in range(uint64(first_row), uint64(end_row)):
+            y = axes[1][row]
+            start, stop = span_in_reach(moves, row, needed, first_slab + slab, supersampling)
+            find_epochs(x, y, z, cone, epochs, start, stop)
+            locate_row(x, y, z, moves, row, epochs, space, grid, origin, index, t, start, stop)
+            gather(cells, offsets, index, t, start, stop)
+            for i in range(start, stop):
+                move = (moves[0, row, i], moves[1, row, i], moves[2, row, i])
+                pull = physics.cloud_pull(column(t, i), space[3][1], grid)
+                set_column(t, i, physics.observe_adjoint((x, y, z[i]), move, epochs[0, i], epochs[1, i], space, pull))
+            for axis in range(3):
+                for i in range(count):
+                    moves[axis, row, i] = t[axis, i] if (i >= start) & (i < stop) else origin
+
+
+@inline
+def locate_particles(positions: NDArray, grid: Any, index: NDArray, t: NDArray) -> Any:
+    count = uint64(len(positions))
+    for i in range(count):
+        set_column(t, i, (positions[i, 0], positions[i, 1], positions[i, 2]))
+    locate_all(t, t.dtype.type(0), grid, index, uint64(0), count)
+    return count
+
+
+@kernel
+def paint_particles(positions: NDArray, constants: NDArray, canvas: NDArray) -> None:
+    grid, mass = physics.read_grid(constants), physics.read_space(constants)[3][1]
+    index, t, _ = scratch(CHUNK, positions)
+    for first in range(0, len(positions), CHUNK):
+        count = locate_particles(positions[first : first + CHUNK], grid, index, t)
+        scatter(canvas.reshape(-1), corner_offsets(canvas), index, t, mass, uint64(0), count)
+
+
+@kernel
+def pull_particles(positions: NDArray, constants: NDArray, canvas: NDArray, out: NDArray) -> None:
+    grid, mass = physics.read_grid(constants), physics.read_space(constants)[3][1]
+    index, t, _ = scratch(CHUNK, positions)
+    for first in range(0, len(positions), CHUNK):
+        count, pulls = locate_particles(positions[first : first + CHUNK], grid, index, t), out[first:]
+        gather(canvas.reshape(-1), corner_offsets(canvas), index, t, uint64(0), count)
+        for i in range(count):
+            pulls[i, 0], pulls[i, 1], pulls[i, 2] = physics.cloud_pull(column(t, i), mass, grid)

@@ -1,0 +1,157 @@
+"""The displacement Ψ = i k δ / k² on a finer lattice, by pruned FFTs, and the adjoint of that map.
+
+Supersampling pads the spectrum with zeros, so each axis is transformed only over the lines that
+hold something. After the pass along x, the x slabs are independent, and stream through small
+buffers. The mean and the Nyquist planes, which have no derivative, displace nothing.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from torchborg.box import Box
+from torchborg.kernels.backend import Array, Backend, backend_for, batches
+
+
+class Displacement:
+    """The whole-box half of the transform: from δ to two fields of (x, k_y, k_z), and back."""
+
+    def __init__(self, box: Box, supersampling: int, like: Tensor) -> None:
+        self.shape = box.shape
+        self.lattice = tuple(n * supersampling for n in box.shape)
+        highest = [(n - 1) // 2 for n in box.shape]
+        # The same slices pick the positive and negative frequencies of a padded and an unpadded axis.
+        self.x_halves, self.y_halves = ((slice(h + 1), slice(-h, None)) for h in highest[:2])
+        self.n_kz = highest[2] + 1
+
+        kx, ky, kz = box.wavevectors()
+        kz = kz[..., : self.n_kz]
+        k_squared = kx**2 + ky**2 + kz**2
+        k_squared[0, 0, 0] = np.inf
+
+        def constant(values: np.ndarray) -> Array:
+            tensor = torch.tensor(values, dtype=like.dtype.to_complex(), device=like.device)
+            return backend_for(like).view(tensor)
+
+        self.green = constant(1j / (k_squared * box.n_voxels))
+        self.kx = constant(kx)
+        self.ky, self.kz = (constant(k[0].copy()) for k in np.broadcast_arrays(ky, kz))
+
+    def planes(self, backend: Backend, delta: Array) -> Array:
+        """φ = iδ / k² and kₓφ, transformed along x: shape (lattice x, 2, k_y, k_z)."""
+        spectrum = backend.rfftn(delta)[..., : self.n_kz]
+        planes = backend.empty((self.lattice[0], 2, *spectrum.shape[1:]), spectrum)
+
+        def x_pass(rows: range) -> None:
+            size = self._rows_per_batch(backend)
+            buffer = backend.zeros((self.lattice[0], 2, size, self.n_kz), spectrum)
+            for y in batches(rows, size):
+                padded = buffer[:, :, : y.stop - y.start]
+                for x in self.x_halves:
+                    backend.multiply(spectrum[x, y], self.green[x, y], out=padded[x, 0])
+                    backend.multiply(padded[x, 0], self.kx[x], out=padded[x, 1])
+                backend.fft(padded, 0, forward=False, out=planes[:, :, y])
+
+        backend.in_parallel(x_pass, np.ones(self.shape[1]))
+        return planes
+
+    def planes_adjoint(self, backend: Backend, planes: Array) -> Array:
+        """∂L/∂δ from the cotangent of `planes`."""
+        spectrum = backend.zeros((*self.shape[:2], self.shape[2] // 2 + 1), planes)
+
+        def x_pass(rows: range) -> None:
+            size = self._rows_per_batch(backend)
+            buffer = backend.empty((self.lattice[0], 2, size, self.n_kz), planes)
+            for y in batches(rows, size):
+                padded = buffer[:, :, : y.stop - y.start]
+                backend.fft(planes[:, :, y], 0, forward=True, out=padded)
+                for x in self.x_halves:
+                    # The Green function is imaginary, so its conjugate is its negative.
+                    negated = padded[x, 1] * -self.kx[x]
+                    negated -= padded[x, 0]
+                    backend.multiply(negated, self.green[x, y], out=spectrum[x, y, : self.n_kz])
+
+        backend.in_parallel(x_pass, np.ones(self.shape[1]))
+        return backend.irfftn(spectrum, self.shape)
+
+    def _rows_per_batch(self, backend: Backend) -> int:
+        return int(np.clip(backend.BATCH // (2 * self.lattice[0] * self.n_kz), 1, self.shape[1]))
+
+
+class SlabStream:
+    """The slab-by-slab half of the transform, with the buffers of one thread."""
+
+    def __init__(self, transform: Displacement, backend: Backend, planes: Array) -> None:
+        self.transform, self.backend, self.planes = transform, backend, planes
+        n_x, n_y, n_z = transform.lattice
+        self.size = int(np.clip(backend.BATCH // (n_y * n_z), 1, n_x))
+        # The padding of these two stays zero from batch to batch.
+        self.padded = backend.zeros((self.size, 3, n_y, transform.n_kz), planes)
+        self.lines = backend.zeros((self.size, 3, n_y, n_z // 2 + 1), planes)
+        self.line_cotangent = backend.empty(self.lines.shape, planes)
+        self.psi = backend.empty((self.size, 3, n_y, n_z), planes.real)
+
+    def y_pass(self, slabs: slice) -> Array:
+        """The spectra along z of Ψ: shape (slabs, 3, lattice y, k_z)."""
+        transform, backend, planes = self.transform, self.backend, self.planes[slabs]
+        padded, lines = self.padded[: len(planes)], self.lines[: len(planes), ..., : transform.n_kz]
+        for y in transform.y_halves:
+            padded[:, 0, y] = planes[:, 1, y]
+            backend.multiply(planes[:, 0, y], transform.ky[y], out=padded[:, 1, y])
+            backend.multiply(planes[:, 0, y], transform.kz[y], out=padded[:, 2, y])
+        backend.fft(padded, 2, forward=False, out=lines)
+        return lines
+
+    def z_pass(self, slabs: slice, rows: slice) -> Array:
+        """Ψ in Mpc/h after `y_pass`: shape (slabs, 3, lattice y, lattice z), valid on the rows asked for."""
+        count = slabs.stop - slabs.start
+        self.backend.irfft(self.lines[:count, :, rows], out=self.psi[:count, :, rows])
+        return self.psi[:count]
+
+    def adjoint(self, pull: Array, rows: slice, out: Array) -> None:
+        """Write into `out` the cotangent of the slabs' planes, from ∂L/∂Ψ on some of their rows."""
+        transform, backend, cotangent = self.transform, self.backend, self.line_cotangent[: len(pull)]
+        backend.rfft(pull[:, :, rows], out=cotangent[:, :, rows])
+        lines = cotangent[..., : transform.n_kz]
+        lines[:, :, : rows.start] = lines[:, :, rows.stop :] = 0
+        backend.fft(lines, 2, forward=True, out=lines)
+        for y in transform.y_halves:
+            out[:, 1, y] = lines[:, 0, y]
+            backend.multiply(lines[:, 1, y], transform.ky[y], out=out[:, 0, y])
+            out[:, 0, y] += lines[:, 2, y] * transform.kz[y]
+
+
+class WholeDisplacement(torch.autograd.Function):
+    """δ to Ψ on the whole lattice at once: shape (x, 3, y, z)."""
+
+    @staticmethod
+    def forward(ctx: Any, delta: Tensor, transform: Displacement, backend: Backend) -> Tensor:
+        planes, (n_x, n_y, n_z) = transform.planes(backend, backend.view(delta)), transform.lattice
+        psi = backend.empty((n_x, 3, n_y, n_z), planes.real)
+
+        def fill(slabs: range) -> None:
+            stream = SlabStream(transform, backend, planes)
+            for batch in batches(slabs, stream.size):
+                stream.y_pass(batch)
+                psi[batch] = stream.z_pass(batch, slice(0, n_y))
+
+        backend.in_parallel(fill, np.ones(n_x))
+        ctx.transform, ctx.backend, ctx.plane_shape = transform, backend, planes.shape
+        return torch.as_tensor(psi)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None, None]:
+        transform, backend = ctx.transform, ctx.backend
+        pull, planes = backend.view(cotangent), backend.zeros(ctx.plane_shape, transform.green)
+
+        def fill(slabs: range) -> None:
+            stream = SlabStream(transform, backend, planes)
+            for batch in batches(slabs, stream.size):
+                stream.adjoint(pull[batch], slice(0, transform.lattice[1]), out=planes[batch])
+
+        backend.in_parallel(fill, np.ones(len(pull)))
+        return torch.as_tensor(transform.planes_adjoint(backend, planes)), None, None

@@ -1,0 +1,108 @@
+"""Gravity: Lagrangian perturbation theory on the light cone, in redshift space (eq. 1–2)."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from torchborg.box import Box
+from torchborg.cosmology import Cosmology
+from torchborg.errors import require
+from torchborg.kernels import physics
+from torchborg.kernels.backend import backend_for
+from torchborg.kernels.displacement import WholeDisplacement
+from torchborg.kernels.frame import frame_constants
+from torchborg.kernels.lpt import FusedLPT, Plan
+
+
+class LPT(nn.Module):
+    """The linear density field at a = 1 to the final density contrast.
+
+    Particles start on a lattice q and move to x = q + D Ψ, with Ψ = i k δ / k². In redshift space
+    they are seen at s = x + f D (Ψ·x̂) x̂. They are painted by cloud-in-cell. The layer works in the
+    dtype and on the device of its input.
+
+    Args:
+        box: The grid of the input and the output.
+        cosmology: Gives D, f and distances.
+        order: Of the perturbation theory; 1 is the Zel'dovich approximation.
+        supersampling: Particles per voxel along each axis.
+        lightcone: Whether each particle stops at the epoch that is seen at its distance |q|.
+            By default it does, unless `a` is given.
+        rsd: Whether the density is in redshift space.
+        a: The scale factor of all particles without a light cone; by default 1.
+        region: A boolean grid. The result is that of the whole box on its true voxels and zero
+            elsewhere, and particles that cannot reach them are skipped.
+    """
+
+    region: Tensor | None
+
+    def __init__(
+        self,
+        box: Box,
+        cosmology: Cosmology,
+        order: int = 1,
+        supersampling: int = 2,
+        lightcone: bool | None = None,
+        rsd: bool = True,
+        a: float | None = None,
+        region: Tensor | NDArray | None = None,
+    ) -> None:
+        super().__init__()
+        lightcone = a is None if lightcone is None else lightcone
+        require(order == 1, f"LPT has only order=1, not order={order}.")
+        require(supersampling in range(1, 9), f"supersampling must be 1 to 8, not {supersampling}.")
+        require(a is None or not lightcone, "The light cone sets each particle's epoch: give it or a, not both.")
+        require(a is None or 0 < a < np.inf, f"The scale factor a must be positive, not {a}.")
+        require(np.prod(np.add(box.shape, 1)) < 2**31, f"A grid of {box.shape} is past the limit of 2³¹ voxels.")
+        self.box, self.cosmology, self.order, self.supersampling = box, cosmology, order, int(supersampling)
+        self.lightcone, self.rsd, self.a = lightcone, rsd, 1.0 if a is None else a
+        self._scale_factor(np.array(box.distance_range()))  # refuses a box that reaches past the light cone
+        if region is not None:
+            region = torch.as_tensor(region).bool().clone()
+            box.check_field(region.shape, "region")
+        self.register_buffer("region", region, persistent=False)
+        self._plans: dict[tuple[torch.dtype, torch.device], Plan] = {}
+
+    def forward(self, delta_linear: Tensor) -> Tensor:
+        return FusedLPT.apply(delta_linear, self.plan(delta_linear), backend_for(delta_linear))
+
+    def particles(self, delta_linear: Tensor) -> tuple[Tensor, Tensor]:
+        """Real-space positions in Mpc/h and peculiar velocities v = a H f D Ψ in km/s.
+
+        Each has shape (n, 3), in the C order of the whole lattice, and is differentiable.
+        """
+        plan = self.plan(delta_linear)
+        psi = WholeDisplacement.apply(delta_linear, plan.transform, backend_for(delta_linear)).unbind(1)
+        q = tuple(delta_linear.new_tensor(axis) for axis in self.box.axes(self.supersampling))
+        constants = delta_linear.new_tensor(frame_constants(self.box, 1, self._growth, self._velocity_factor))
+        growth, velocity_factor = physics.epoch(q, physics.read_cone(constants))
+        positions = physics.displace(q, psi, growth, physics.read_space(constants))
+        velocities = physics.scaled(velocity_factor, psi)
+        return torch.stack(positions, -1).view(-1, 3), torch.stack(velocities, -1).view(-1, 3)
+
+    def plan(self, field: Tensor) -> Plan:
+        """The kernels' constants for fields like this one, rounded once from float64."""
+        self.box.check_field(field.shape, "linear field")
+        key = (field.dtype, field.device)
+        if key not in self._plans:
+            self._plans[key] = Plan(self.box, self.supersampling, self._growth, self._rate, self.region, field)
+        return self._plans[key]
+
+    def extra_repr(self) -> str:
+        epoch = "lightcone=True" if self.lightcone else f"a={self.a}"
+        region = "" if self.region is None else f", region={self.region.float().mean():.0%} of the box"
+        return f"shape={self.box.shape}, supersampling={self.supersampling}, {epoch}, rsd={self.rsd}{region}"
+
+    def _scale_factor(self, distance: NDArray) -> NDArray:
+        return self.cosmology.scale_factor(distance) if self.lightcone else np.full_like(distance, self.a)
+
+    def _growth(self, distance: NDArray) -> NDArray:
+        return self.cosmology.growth(self._scale_factor(distance))
+
+    def _rate(self, distance: NDArray) -> NDArray:
+        return self.rsd * self.cosmology.growth_rate(self._scale_factor(distance))
+
+    def _velocity_factor(self, distance: NDArray) -> NDArray:
+        a = self._scale_factor(distance)
+        return a * self.cosmology.hubble(a) * self.cosmology.growth_rate(a) * self.cosmology.growth(a)
