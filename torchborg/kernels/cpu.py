@@ -1,9 +1,11 @@
 """The CPU back end: NumPy arrays, ducc0's FFTs, Numba loops, and as many threads as PyTorch uses."""
 
 import os
+import weakref
+from collections import defaultdict, deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -32,14 +34,38 @@ def zeros(shape: tuple[int, ...], like: NDArray) -> NDArray:
     return np.zeros(shape, like.dtype)
 
 
+class Arena:
+    """Large scratch arrays, taken back when nothing uses them: fresh pages cost more than the arithmetic."""
+
+    def __init__(self) -> None:
+        self.spare: defaultdict[tuple, deque[NDArray]] = defaultdict(partial(deque, maxlen=1))
+
+    def empty(self, shape: tuple[int, ...], like: NDArray) -> NDArray:
+        """The caller keeps the result, or a tensor made from it, for as long as it uses any slice of it."""
+        spare = self.spare[shape, like.dtype]
+        try:
+            array = spare.pop()
+        except IndexError:
+            array = empty(shape, like)
+        lease = array.view()
+        weakref.finalize(lease, spare.append, array)
+        return lease
+
+    def __reduce__(self) -> tuple:
+        return Arena, ()  # a copied or pickled layer starts with no scratch
+
+
 def in_parallel(task: Callable[[range], Result], work: NDArray) -> list[Result]:
     """Run the task on one range of indices a thread, with about equal work in each."""
-    threads = min(torch.get_num_threads(), len(work))
+    threads = torch.get_num_threads()
     middles = np.cumsum(work) - work / 2
     edges = np.searchsorted(middles, np.linspace(0, work.sum(), threads + 1))
-    own, *others = (range(*ends) for ends in pairwise(np.unique(edges)))
-    futures = [_workers(threads, os.getpid()).submit(task, indices) for indices in others]
-    return [task(own), *(future.result() for future in futures)]
+    shares = [range(*ends) for ends in pairwise(np.unique(edges))]
+    futures = [_workers(threads, os.getpid()).submit(task, share) for share in shares[1:]]
+    try:
+        return [*map(task, shares[:1]), *(future.result() for future in futures)]
+    finally:
+        wait(futures)  # after Ctrl-C too, so that no thread writes to scratch that has been taken back
 
 
 @cache
@@ -87,9 +113,9 @@ def paint_slabs(psi: NDArray, first_slab: int, rows: slice, plan: Any, canvas: N
     return cpu_loops.paint_slabs(psi, *_slab_arguments(first_slab, rows, plan), canvas, first_plane)
 
 
-def pull_slabs(psi: NDArray, first_slab: int, rows: slice, plan: Any, canvas: NDArray) -> None:
-    """Replace Ψ with ∂L/∂Ψ, given the cotangent of the density."""
-    cpu_loops.pull_slabs(psi, *_slab_arguments(first_slab, rows, plan), canvas)
+def pull_slabs(psi: NDArray, first_slab: int, rows: slice, plan: Any, canvas: NDArray, out: NDArray) -> None:
+    """Write ∂L/∂Ψ into `out`, given the cotangent of the density."""
+    cpu_loops.pull_slabs(psi, *_slab_arguments(first_slab, rows, plan), canvas, out)
 
 
 def _slab_arguments(first_slab: int, rows: slice, plan: Any) -> tuple:

@@ -181,11 +181,10 @@ def paint_slabs(
 @kernel
 def pull_slabs(
     psi: NDArray, first_slab: int, first_row: int, end_row: int, axes: Any, supersampling: int,
-    needed: NDArray, constants: NDArray, canvas: NDArray,
+    needed: NDArray, constants: NDArray, canvas: NDArray, out: NDArray,
 ) -> None:  # fmt: skip
     grid, space, cone = physics.read_grid(constants), physics.read_space(constants), physics.read_cone(constants)
     cells, offsets, origin = canvas.reshape(-1), corner_offsets(canvas), psi.dtype.type(0)
-    count = uint64(psi.shape[3])
     index, t, epochs = scratch(psi.shape[3], psi)
     for slab in range(len(psi)):
         moves, x, z = psi[slab], axes[0][first_slab + slab], axes[2]
@@ -200,8 +199,10 @@ def pull_slabs(
                 pull = physics.cloud_pull(column(t, i), space[3][1], grid)
                 set_column(t, i, physics.observe_adjoint((x, y, z[i]), move, epochs[0, i], epochs[1, i], space, pull))
             for axis in range(3):
-                for i in range(count):
-                    moves[axis, row, i] = t[axis, i] if (i >= start) & (i < stop) else origin
+                line = out[slab, axis, row]
+                line[:start] = line[stop:] = 0
+                for i in range(start, stop):
+                    line[i] = t[axis, i]
 
 
 @inline

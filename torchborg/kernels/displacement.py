@@ -26,6 +26,8 @@ class Displacement:
         # The same slices pick the positive and negative frequencies of a padded and an unpadded axis.
         self.x_halves, self.y_halves = ((slice(h + 1), slice(-h, None)) for h in highest[:2])
         self.n_kz = highest[2] + 1
+        self.plane_shape = (self.lattice[0], 2, box.shape[1], self.n_kz)
+        self.arena = backend_for(like).Arena()
 
         kx, ky, kz = box.wavevectors()
         kz = kz[..., : self.n_kz]
@@ -43,7 +45,7 @@ class Displacement:
     def planes(self, backend: Backend, delta: Array) -> Array:
         """φ = iδ / k² and kₓφ, transformed along x: shape (lattice x, 2, k_y, k_z)."""
         spectrum = backend.rfftn(delta)[..., : self.n_kz]
-        planes = backend.empty((self.lattice[0], 2, *spectrum.shape[1:]), spectrum)
+        planes = self.arena.empty(self.plane_shape, spectrum)
 
         def x_pass(rows: range) -> None:
             size = self._rows_per_batch(backend)
@@ -84,19 +86,17 @@ class Displacement:
 class SlabStream:
     """The slab-by-slab half of the transform, with the buffers of one thread."""
 
-    def __init__(self, transform: Displacement, backend: Backend, planes: Array) -> None:
-        self.transform, self.backend, self.planes = transform, backend, planes
+    def __init__(self, transform: Displacement, backend: Backend) -> None:
+        self.transform, self.backend = transform, backend
         n_x, n_y, n_z = transform.lattice
         self.size = int(np.clip(backend.BATCH // (n_y * n_z), 1, n_x))
-        # The padding of these two stays zero from batch to batch.
-        self.padded = backend.zeros((self.size, 3, n_y, transform.n_kz), planes)
-        self.lines = backend.zeros((self.size, 3, n_y, n_z // 2 + 1), planes)
-        self.line_cotangent = backend.empty(self.lines.shape, planes)
-        self.psi = backend.empty((self.size, 3, n_y, n_z), planes.real)
+        # The padding stays zero from batch to batch, so a stream serves one direction only.
+        self.padded = backend.zeros((self.size, 3, n_y, transform.n_kz), transform.green)
+        self.lines = backend.zeros((self.size, 3, n_y, n_z // 2 + 1), transform.green)
 
-    def y_pass(self, slabs: slice) -> Array:
-        """The spectra along z of Ψ: shape (slabs, 3, lattice y, k_z)."""
-        transform, backend, planes = self.transform, self.backend, self.planes[slabs]
+    def y_pass(self, planes: Array) -> Array:
+        """From some slabs' planes, the spectra along z of Ψ: shape (slabs, 3, lattice y, k_z)."""
+        transform, backend = self.transform, self.backend
         padded, lines = self.padded[: len(planes)], self.lines[: len(planes), ..., : transform.n_kz]
         for y in transform.y_halves:
             padded[:, 0, y] = planes[:, 1, y]
@@ -105,23 +105,24 @@ class SlabStream:
         backend.fft(padded, 2, forward=False, out=lines)
         return lines
 
-    def z_pass(self, slabs: slice, rows: slice) -> Array:
-        """Ψ in Mpc/h after `y_pass`: shape (slabs, 3, lattice y, lattice z), valid on the rows asked for."""
-        count = slabs.stop - slabs.start
-        self.backend.irfft(self.lines[:count, :, rows], out=self.psi[:count, :, rows])
-        return self.psi[:count]
+    def z_pass(self, rows: slice, out: Array) -> None:
+        """After `y_pass`, write Ψ in Mpc/h into some rows of `out`: shape (slabs, 3, lattice y, lattice z)."""
+        self.backend.irfft(self.lines[: len(out), :, rows], out=out[:, :, rows])
 
     def adjoint(self, pull: Array, rows: slice, out: Array) -> None:
-        """Write into `out` the cotangent of the slabs' planes, from ∂L/∂Ψ on some of their rows."""
-        transform, backend, cotangent = self.transform, self.backend, self.line_cotangent[: len(pull)]
-        backend.rfft(pull[:, :, rows], out=cotangent[:, :, rows])
-        lines = cotangent[..., : transform.n_kz]
+        """Write into `out` the cotangent of some slabs' planes, from ∂L/∂Ψ on some of their rows."""
+        transform, backend = self.transform, self.backend
+        padded, lines = self.padded[: len(pull)], self.lines[: len(pull)]
+        backend.rfft(pull[:, :, rows], out=lines[:, :, rows])
+        lines = lines[..., : transform.n_kz]
         lines[:, :, : rows.start] = lines[:, :, rows.stop :] = 0
-        backend.fft(lines, 2, forward=True, out=lines)
+        backend.fft(lines, 2, forward=True, out=padded)
+        out[:, :, out.shape[2] // 2] = 0  # the Nyquist row, where there is one
         for y in transform.y_halves:
-            out[:, 1, y] = lines[:, 0, y]
-            backend.multiply(lines[:, 1, y], transform.ky[y], out=out[:, 0, y])
-            out[:, 0, y] += lines[:, 2, y] * transform.kz[y]
+            out[:, 1, y] = padded[:, 0, y]
+            backend.multiply(padded[:, 1, y], transform.ky[y], out=padded[:, 1, y])
+            backend.multiply(padded[:, 2, y], transform.kz[y], out=out[:, 0, y])
+            out[:, 0, y] += padded[:, 1, y]
 
 
 class WholeDisplacement(torch.autograd.Function):
@@ -133,23 +134,23 @@ class WholeDisplacement(torch.autograd.Function):
         psi = backend.empty((n_x, 3, n_y, n_z), planes.real)
 
         def fill(slabs: range) -> None:
-            stream = SlabStream(transform, backend, planes)
+            stream = SlabStream(transform, backend)
             for batch in batches(slabs, stream.size):
-                stream.y_pass(batch)
-                psi[batch] = stream.z_pass(batch, slice(0, n_y))
+                stream.y_pass(planes[batch])
+                stream.z_pass(slice(0, n_y), out=psi[batch])
 
         backend.in_parallel(fill, np.ones(n_x))
-        ctx.transform, ctx.backend, ctx.plane_shape = transform, backend, planes.shape
+        ctx.transform, ctx.backend = transform, backend
         return torch.as_tensor(psi)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None, None]:
         transform, backend = ctx.transform, ctx.backend
-        pull, planes = backend.view(cotangent), backend.zeros(ctx.plane_shape, transform.green)
+        pull, planes = backend.view(cotangent), backend.empty(transform.plane_shape, transform.green)
 
         def fill(slabs: range) -> None:
-            stream = SlabStream(transform, backend, planes)
+            stream = SlabStream(transform, backend)
             for batch in batches(slabs, stream.size):
                 stream.adjoint(pull[batch], slice(0, transform.lattice[1]), out=planes[batch])
 

@@ -1,10 +1,9 @@
 """First-order LPT, redshift-space distortions and painting in one pass, and its adjoint in another.
 
-No position is ever stored: the backward pass streams the displacement again.
+Only the displacement is kept for the backward pass; no position is ever stored.
 """
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,8 @@ from torchborg.kernels.reach import squared_clearance
 
 USUAL_REACH = 60.0  # Mpc/h that a thread's canvas extends past its slabs; it grows if that is too little
 SAFETY = 1.01  # on the bound of a particle's move, for rounding and the error of the polynomials
+
+Visits = list[tuple[slice, slice]]  # batches of slabs, each with the rows that may reach the region
 
 
 class Plan:
@@ -51,30 +52,41 @@ class Plan:
         self.needed_by_row = view(needed.amin(2).to(like))
 
         near = needed < (USUAL_REACH / 6) ** 2
-        work = 0.2 + near.any(2).float().mean(1) + 2 * near.float().mean((1, 2))
+        work = 1 + near.any(2).float().mean(1) + 2 * near.float().mean((1, 2))
         self.work = work.expand(box.shape[0]).repeat_interleave(supersampling).numpy()
 
-    def stream(self, backend: Backend, stream: SlabStream, slabs: range) -> Iterator[tuple[slice, slice, Array]]:
-        """Batches of slabs, the rows of each that may reach the region, and Ψ on those rows."""
-        for batch in batches(slabs, stream.size):
-            rows = backend.rows_in_reach(stream.y_pass(batch), batch.start, self)
-            if rows.stop > rows.start:
-                yield batch, rows, stream.z_pass(batch, rows)
+    def paint(
+        self, backend: Backend, planes: Array, psi: Array, slabs: range, grid: Array
+    ) -> tuple[Array, int, Visits]:
+        """Find Ψ where some slabs may reach the region, and paint them.
 
-    def paint(self, backend: Backend, planes: Array, slabs: range, grid: Array) -> tuple[Array, int]:
-        """A canvas with the particles of some slabs, and the x plane at which it starts."""
-        stream = SlabStream(self.transform, backend, planes)
-        margin = math.ceil(USUAL_REACH / self.box.cell[0])
+        Returns:
+            A canvas, the x plane at which it starts, and where `psi` was filled.
+        """
+        stream, margin = SlabStream(self.transform, backend), math.ceil(USUAL_REACH / self.box.cell[0])
         while True:
             first_plane = slabs.start // self.supersampling - margin
             width = min(len(slabs) // self.supersampling + 2 * margin + 2, len(grid))
-            canvas = blank_canvas(backend, width, grid)
-            if all(
-                backend.paint_slabs(psi, batch.start, rows, self, canvas, first_plane)
-                for batch, rows, psi in self.stream(backend, stream, slabs)
-            ):
-                return canvas, first_plane
+            canvas, visits = blank_canvas(backend, width, grid), []
+            for batch in batches(slabs, stream.size):
+                rows = backend.rows_in_reach(stream.y_pass(planes[batch]), batch.start, self)
+                if rows.stop > rows.start:
+                    stream.z_pass(rows, out=psi[batch])
+                    visits.append((batch, rows))
+                    if not backend.paint_slabs(psi[batch], batch.start, rows, self, canvas, first_plane):
+                        break
+            else:
+                return canvas, first_plane, visits
             margin *= 2
+
+    def pull(self, backend: Backend, psi: Array, visits: Visits, canvas: Array, out: Array) -> None:
+        """Take the density's cotangent back to the planes of the visited slabs."""
+        stream = SlabStream(self.transform, backend)
+        buffer = backend.empty((stream.size, *psi.shape[1:]), psi)
+        for batch, rows in visits:
+            pull = buffer[: batch.stop - batch.start]
+            backend.pull_slabs(psi[batch], batch.start, rows, self, canvas, out=pull)
+            stream.adjoint(pull, rows, out=out[batch])
 
 
 class FusedLPT(torch.autograd.Function):
@@ -82,31 +94,35 @@ class FusedLPT(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, delta: Tensor, plan: Plan, backend: Backend) -> Tensor:
-        field = backend.view(delta)
+        field, (n_x, n_y, n_z) = backend.view(delta), plan.transform.lattice
         planes = plan.transform.planes(backend, field)
+        psi = plan.transform.arena.empty((n_x, 3, n_y, n_z), field)
         density = backend.empty(plan.box.shape, field)
         density[...] = -1
-        for painted in backend.in_parallel(lambda slabs: plan.paint(backend, planes, slabs, density), plan.work):
-            add_canvas(density, *painted)
+        ctx.plan, ctx.backend, ctx.visits = plan, backend, []
+        shares = backend.in_parallel(lambda slabs: plan.paint(backend, planes, psi, slabs, density), plan.work)
+        for canvas, first_plane, visits in shares:
+            add_canvas(density, canvas, first_plane)
+            ctx.visits += visits
         if plan.region is not None:
             density *= plan.region
-        ctx.plan, ctx.backend = plan, backend
-        ctx.save_for_backward(torch.as_tensor(planes))
+        ctx.save_for_backward(torch.as_tensor(psi))
         return torch.as_tensor(density)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None, None]:
-        plan, backend = ctx.plan, ctx.backend
-        planes, grid = backend.view(ctx.saved_tensors[0]), backend.view(cotangent)
+        plan, backend, transform = ctx.plan, ctx.backend, ctx.plan.transform
+        psi, grid = backend.view(ctx.saved_tensors[0]), backend.view(cotangent)
         canvas = periodic_canvas(backend, grid if plan.region is None else grid * plan.region)
-        plane_cotangent = backend.zeros(planes.shape, planes)
-
-        def pull(slabs: range) -> None:
-            stream = SlabStream(plan.transform, backend, planes)
-            for batch, rows, psi in plan.stream(backend, stream, slabs):
-                backend.pull_slabs(psi, batch.start, rows, plan, canvas)
-                stream.adjoint(psi, rows, out=plane_cotangent[batch])
-
-        backend.in_parallel(pull, plan.work)
-        return torch.as_tensor(plan.transform.planes_adjoint(backend, plane_cotangent)), None, None
+        planes = transform.arena.empty(transform.plane_shape, transform.green)
+        skipped = np.ones(len(planes), bool)
+        for batch, _ in ctx.visits:
+            skipped[batch] = False
+        for slab in np.flatnonzero(skipped):
+            planes[slab] = 0
+        backend.in_parallel(
+            lambda own: plan.pull(backend, psi, ctx.visits[own.start : own.stop], canvas, out=planes),
+            np.array([plan.work[batch].sum() for batch, _ in ctx.visits]),
+        )
+        return torch.as_tensor(transform.planes_adjoint(backend, planes)), None, None

@@ -1,0 +1,25 @@
+"""Compile every Triton kernel for an H100; this needs a process that is not interpreting Triton."""
+
+import itertools
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from torchborg.kernels import cuda, cuda_loops
+
+CONSTANTS = {"n_x": 240, "n_y": 192, "n_z": 160, "block": cuda.BLOCK, "supersampling": 2, "has_region": True}
+INTEGERS = {"count", "first_slab", "first_plane"}
+
+kernels = (cuda_loops.lattice_particles, cuda_loops.loose_particles)
+for kernel, dtype, adjoint in itertools.product(kernels, ("fp32", "fp64"), (False, True)):
+    constants = {"adjoint": adjoint} | {k: v for k, v in CONSTANTS.items() if k in kernel.arg_names}
+    signature = {
+        name: "constexpr" if name in constants else "i32" if name in INTEGERS else f"*{dtype}"
+        for name in kernel.arg_names
+    }
+    compiled = triton.compile(ASTSource(kernel, signature, constants), target=GPUTarget("cuda", 90, 32))
+    assert compiled.asm["cubin"]
+    assert kernel.cache_key
+    assert ("f64" in compiled.asm["ptx"]) == (dtype == "fp64"), "float32 was widened"
+    print("compiled", kernel.__name__, dtype, "adjoint" if adjoint else "forward")

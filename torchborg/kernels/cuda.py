@@ -1,0 +1,102 @@
+"""The CUDA back end: tensors, cuFFT through PyTorch, and Triton kernels. It defines the names of `cpu`.
+
+With TRITON_INTERPRET=1 it runs on CPU tensors, which is how it is tested without a GPU.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+import triton
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchborg.kernels import cuda_loops
+
+BATCH = 2**25  # particles in flight: enough to hide launches, and a few hundred MB of scratch
+BLOCK = 256  # particles in a Triton program
+
+Result = TypeVar("Result")
+multiply = torch.multiply
+view = Tensor.detach
+
+
+def empty(shape: tuple[int, ...], like: Tensor) -> Tensor:
+    return like.new_empty(shape)
+
+
+def zeros(shape: tuple[int, ...], like: Tensor) -> Tensor:
+    return like.new_zeros(shape)
+
+
+class Arena:
+    """PyTorch's CUDA allocator already reuses memory."""
+
+    empty = staticmethod(empty)
+
+
+def in_parallel(task: Callable[[range], Result], work: NDArray) -> list[Result]:
+    return [task(range(len(work)))]
+
+
+def rfftn(field: Tensor) -> Tensor:
+    return torch.fft.rfftn(field)
+
+
+def irfftn(spectrum: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return torch.fft.irfftn(spectrum, s=shape, norm="forward")
+
+
+def fft(lines: Tensor, axis: int, forward: bool, out: Tensor) -> None:
+    out.copy_(torch.fft.fft(lines, dim=axis) if forward else torch.fft.ifft(lines, dim=axis, norm="forward"))
+
+
+def rfft(lines: Tensor, out: Tensor) -> None:
+    out.copy_(torch.fft.rfft(lines))
+
+
+def irfft(lines: Tensor, out: Tensor) -> None:
+    out.copy_(torch.fft.irfft(lines, n=out.shape[-1], norm="forward"))
+
+
+def rows_in_reach(lines: Tensor, first_slab: int, plan: Any) -> slice:
+    """Every row: choosing would stall the host. The kernels skip single particles instead."""
+    return slice(0, lines.shape[2])
+
+
+def paint_slabs(psi: Tensor, first_slab: int, rows: slice, plan: Any, canvas: Tensor, first_plane: int) -> bool:
+    """The one canvas spans the box, so no particle falls off it."""
+    _launch_slabs(psi, first_slab, plan, canvas, first_plane, out=psi, adjoint=False)
+    return True
+
+
+def pull_slabs(psi: Tensor, first_slab: int, rows: slice, plan: Any, canvas: Tensor, out: Tensor) -> None:
+    _launch_slabs(psi, first_slab, plan, canvas, 0, out=out, adjoint=True)
+
+
+def paint_particles(positions: Tensor, constants: Tensor, canvas: Tensor) -> None:
+    _launch(cuda_loops.loose_particles, len(positions), canvas, constants, positions, positions, adjoint=False)
+
+
+def pull_particles(positions: Tensor, constants: Tensor, canvas: Tensor, out: Tensor) -> None:
+    _launch(cuda_loops.loose_particles, len(positions), canvas, constants, positions, out, adjoint=True)
+
+
+def _launch_slabs(
+    psi: Tensor, first_slab: int, plan: Any, canvas: Tensor, first_plane: int, out: Tensor, adjoint: bool
+) -> None:
+    _launch(
+        cuda_loops.lattice_particles,
+        psi.numel() // 3,
+        *(canvas, plan.constants, psi, out, *plan.axes, plan.needed, first_slab, first_plane),
+        supersampling=plan.supersampling,
+        has_region=plan.region is not None,
+        adjoint=adjoint,
+    )
+
+
+def _launch(kernel: Any, count: int, canvas: Tensor, *arguments: Any, **options: Any) -> None:
+    n_x, n_y, n_z = (n - 1 for n in canvas.shape)
+    with torch.cuda.device_of(canvas):
+        launch = kernel[(triton.cdiv(count, BLOCK),)]
+        launch(count, canvas, *arguments, **options, n_x=n_x, n_y=n_y, n_z=n_z, block=BLOCK)
