@@ -1,0 +1,1 @@
+"""Assembling a posterior, drawing mocks, driving chains, and storing and reopening them."""

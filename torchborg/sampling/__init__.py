@@ -1,0 +1,1 @@
+"""Transition kernels and their tuning. They see only log-densities."""

@@ -1,0 +1,1 @@
+"""From survey files to counts, response, templates and patches on the observed voxels."""

@@ -1,0 +1,126 @@
+"""One Markov chain: what an iteration does, and how warm-up proceeds."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchborg.runs.measure import Measurer
+from torchborg.runs.posterior import Posterior
+from torchborg.sampling.blocks import update_block
+from torchborg.sampling.hmc import HMC
+from torchborg.sampling.target import SamplerError, Transition
+from torchborg.sampling.tuning import checked_step, curvature, tuned_step, whitening
+
+START_AMPLITUDE = 0.1  # of the first field: one of full amplitude keeps false structure for long
+HELD_ITERATIONS = 8  # about 200 gradients, in which the parameters stay at their starting values
+SETTLING_SHARE = 0.4  # of warm-up, before the Metropolis test begins
+PARAMETER_FREQUENCY = 3.0  # of the parameters in a trajectory, with the field held still
+BLOCK_STEP, BLOCK_ACCEPTANCE = 0.2, 0.8
+
+
+@dataclass(frozen=True)
+class ChainState:
+    """All that the next iteration depends on. `vectors`, `metrics` and `block_steps` have a row for each tracer."""
+
+    iteration: int
+    white_noise: Tensor
+    vectors: Tensor
+    metrics: Tensor
+    step_size: float
+    block_steps: Tensor
+
+
+class Chain:
+    """Alternates a trajectory of the field with a Pyro update of each tracer's parameters.
+
+    The parameters ride along in the trajectory too. They are tight given the field and the field is
+    tight given them, so that alternating updates alone would crawl.
+    """
+
+    def __init__(self, posterior: Posterior, kernel: HMC, warmup: int, seed: int, number: int) -> None:
+        self.posterior, self.kernel, self.warmup, self.seeds = posterior, kernel, warmup, (seed, number)
+        self.measure = Measurer(posterior)
+        self.device = posterior.tracers[0].response.device
+        self.settled = max(HELD_ITERATIONS + 2, round(SETTLING_SHARE * warmup))
+
+    def start(self) -> ChainState:
+        """A faint random field, with the parameters that the tracers hold now."""
+        tracers = self.posterior.tracers
+        white_noise = torch.empty(self.posterior.survey.box.shape, dtype=self.posterior.dtype, device=self.device)
+        white_noise.normal_(std=START_AMPLITUDE, generator=self._generator(0))
+        with torch.no_grad():
+            if not self.posterior(white_noise).isfinite():
+                raise SamplerError("The log-posterior is not finite at the start. A bias layer must stay positive.")
+        vectors = torch.stack([tracer.vector() for tracer in tracers])
+        metrics = torch.eye(vectors.shape[1]).to(vectors).repeat(len(tracers), 1, 1)
+        return ChainState(0, white_noise, vectors, metrics, self.kernel.step_size, vectors.new_full((len(tracers),), BLOCK_STEP))
+
+    def advance(self, state: ChainState) -> tuple[ChainState, dict[str, Tensor], dict[str, NDArray]]:
+        """The next state, its fields, and its row of the traces."""
+        generator = self._generator(state.iteration + 1)
+        state, trajectory = self._move_field(state, generator)
+        fields = self.posterior.fields(state.white_noise)
+        acceptances = np.full(len(state.vectors), np.nan)
+        if state.iteration >= HELD_ITERATIONS and state.vectors.numel():
+            state = self._move_parameters(state, fields["density"], generator, acceptances)
+        for tracer, vector in zip(self.posterior.tracers, state.vectors, strict=True):
+            tracer.load(vector)
+        row = {
+            "parameters": state.vectors.numpy(),
+            "step_size": np.array(state.step_size),
+            "acceptance": np.array(trajectory.acceptance),
+            "energy_error": np.array(trajectory.energy_error),
+            "gradients": np.array(trajectory.gradients),
+            "block_acceptance": acceptances,
+        }
+        return replace(state, iteration=state.iteration + 1), fields, self.measure(fields) | row
+
+    def _move_field(self, state: ChainState, generator: torch.Generator) -> tuple[ChainState, Transition]:
+        field, iteration = state.white_noise, state.iteration
+        frequency = PARAMETER_FREQUENCY if iteration > HELD_ITERATIONS else 0.0
+        scales = frequency * torch.stack([whitening(metric) for metric in state.metrics]).to(self.device)
+        origins = state.vectors.to(self.device)
+
+        def unpack(position: Tensor) -> tuple[Tensor, Tensor]:
+            noise, offsets = position.split([field.numel(), origins.numel()])
+            return noise.view(field.shape), origins + (scales @ offsets.double().view(*origins.shape, 1))[..., 0]
+
+        start = torch.cat([field.flatten(), field.new_zeros(origins.numel())])
+        settling = iteration < self.settled
+        trajectory = self.kernel.step(lambda x: self.posterior(*unpack(x)), start, state.step_size, generator, settling)
+        step_size = state.step_size
+        if settling:
+            step_size = checked_step(step_size if trajectory.acceptance else step_size / 2)
+        elif iteration < self.warmup:
+            progress = (iteration - self.settled) / (self.warmup - self.settled)
+            step_size = tuned_step(step_size, trajectory.acceptance, self.kernel.target_acceptance, progress)
+        white_noise, vectors = unpack(trajectory.position)
+        return replace(state, white_noise=white_noise, vectors=vectors.cpu(), step_size=step_size), trajectory
+
+    def _move_parameters(
+        self, state: ChainState, density: Tensor, generator: torch.Generator, acceptances: NDArray
+    ) -> ChainState:
+        vectors, metrics, steps = state.vectors.clone(), state.metrics.clone(), state.block_steps.clone()
+        tuning, count = state.iteration < self.warmup, state.iteration - HELD_ITERATIONS
+        for index, tracer in enumerate(self.posterior.tracers):
+            conditional, origin = partial(tracer.log_density, tracer.gather(density)), state.vectors[index]
+            if tuning:  # a running mean that forgets the start of the chain
+                metrics[index].lerp_(curvature(conditional, origin), min(1, 3 / (count + 3)))
+            scale = whitening(metrics[index])
+            update = update_block(
+                lambda z, f=conditional, a=scale, x=origin: f(x + a @ z),
+                torch.zeros_like(origin), float(steps[index]), generator,
+            )  # fmt: skip
+            vectors[index], acceptances[index] = origin + scale @ update.position, update.acceptance
+            if tuning:
+                steps[index] = tuned_step(float(steps[index]), update.acceptance, BLOCK_ACCEPTANCE, count / self.warmup)
+        return replace(state, vectors=vectors, metrics=metrics, block_steps=steps)
+
+    def _generator(self, iteration: int) -> torch.Generator:
+        """Each iteration has its own stream, so a checkpoint needs no random state."""
+        seed = np.random.SeedSequence([*self.seeds, iteration]).generate_state(1, np.uint64)[0]
+        return torch.Generator(self.device).manual_seed(int(seed))

@@ -1,0 +1,96 @@
+"""The posterior of the initial conditions and the tracers' parameters: Figure 1 of the paper, assembled."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torchborg.cosmology import Cosmology
+from torchborg.errors import InputError, require
+from torchborg.nn import LinearField
+from torchborg.power_table import read_power_table
+from torchborg.runs.tracer import Tracer
+from torchborg.sampling.target import half_square
+from torchborg.settings import Settings
+from torchborg.survey.data import Survey
+
+SIGMA8_TOLERANCE = 0.1  # a table further off than this has other units or another redshift
+
+
+class Posterior(nn.Module):
+    """White noise to the log-posterior in float64, up to a constant.
+
+    Attributes:
+        linear: White noise to the linear field.
+        gravity: The linear field to the final density, on the voxels that the tracers read.
+        whole_gravity: The same on the whole box.
+        tracers: One for each sub-catalogue.
+    """
+
+    def __init__(self, settings: Settings, survey: Survey) -> None:
+        super().__init__()
+        box, cosmology = survey.box, Cosmology(**asdict(settings.cosmology))
+        self.survey, self.dtype = survey, getattr(torch, settings.dtype)
+        self.linear = LinearField(box, linear_power(settings))
+        self.whole_gravity = self.gravity = build("gravity", settings.gravity, box, cosmology)
+        require(
+            not any(p.requires_grad for p in self.gravity.parameters()),
+            "The gravity layer has free parameters, which are not sampled: fix them with requires_grad=False.",
+        )
+        self.tracers: Any = nn.ModuleList(
+            Tracer(
+                box,
+                catalogue,
+                build("bias", settings.bias),
+                build("likelihood", settings.likelihood, torch.tensor(catalogue.counts), torch.tensor(catalogue.patch)),
+            )
+            for catalogue in survey.catalogues
+        )
+        region = torch.zeros(box.shape, dtype=torch.bool)
+        for tracer in self.tracers:
+            region.view(-1)[tracer.read] = True
+        if "region" in inspect.signature(type(self.gravity)).parameters and not region.all():
+            self.gravity = build("gravity", {**settings.gravity, "region": region}, box, cosmology)
+        self.to(self.dtype)
+
+    def forward(self, white_noise: Tensor, vectors: Sequence[Tensor] | None = None) -> Tensor:
+        """The tracers use their own parameters, unless each is given a vector of them."""
+        density = self.gravity(self.linear(white_noise))
+        total = -half_square(white_noise)
+        for index, tracer in enumerate(self.tracers):
+            part = tracer.gather(density)
+            total = total + (tracer(part) if vectors is None else tracer.log_density(part, vectors[index]))
+        return total
+
+    @torch.no_grad()
+    def fields(self, white_noise: Tensor) -> dict[str, Tensor]:
+        """The fields of a sample, on the whole box."""
+        initial = self.linear(white_noise)
+        return {"white_noise": white_noise, "initial_density": initial, "density": self.whole_gravity(initial)}
+
+
+def linear_power(settings: Settings) -> Callable:
+    """The prior's P(k): the user's table, with its own amplitude, or Eisenstein & Hu."""
+    if settings.power_table is None:
+        return Cosmology(**asdict(settings.cosmology)).power
+    table = read_power_table(settings.power_table)
+    require(
+        abs(table.sigma8 / settings.cosmology.sigma8 - 1) < SIGMA8_TOLERANCE,
+        f"{table.source} has σ₈ = {table.sigma8:.3g}, but cosmology.sigma8 is {settings.cosmology.sigma8}. "
+        "The table must hold the linear spectrum at z = 0, with k in h/Mpc and P in (Mpc/h)³.",
+    )
+    return table
+
+
+def build(group: str, options: dict[str, Any], *arguments: Any) -> Any:
+    """Call the `_target_` of a config group with its other options as keywords."""
+    keywords = dict(options)
+    target = keywords.pop("_target_", "")
+    try:
+        return pkgutil.resolve_name(target)(*arguments, **keywords)
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot build the {group} {target}: {error}") from error

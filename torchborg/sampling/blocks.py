@@ -1,0 +1,38 @@
+"""Pyro's HMC for small blocks of parameters."""
+
+import math
+
+import torch
+from pyro.infer import HMC
+from torch import Tensor
+
+from torchborg.sampling.target import LogDensity, Transition
+
+STEPS = (3, 8)  # leapfrog steps in an update, drawn evenly from this range
+
+
+def update_block(log_density: LogDensity, position: Tensor, step_size: float, generator: torch.Generator) -> Transition:
+    """One Pyro HMC update of a float64 block on the CPU, with unit mass.
+
+    The kernel is made anew each time, so it holds no energy from before the field moved. Pyro
+    draws from the global generator, which is seeded from ours and then restored.
+    """
+    evaluations = 0
+
+    def potential(sites: dict[str, Tensor]) -> Tensor:
+        nonlocal evaluations
+        evaluations += 1
+        return -log_density(sites["block"]).cpu()
+
+    seed = int(torch.randint(2**62, (), generator=generator, device=generator.device))
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.default_generator.manual_seed(seed)
+        length = step_size * (int(torch.randint(STEPS[0], STEPS[1] + 1, ())) + 0.5)
+        kernel = HMC(
+            potential_fn=potential, step_size=step_size, trajectory_length=length,
+            adapt_step_size=False, adapt_mass_matrix=False,
+        )  # fmt: skip
+        kernel.initial_params = {"block": position}
+        kernel.setup(warmup_steps=0)
+        moved = kernel.sample(kernel.initial_params)["block"].detach()
+    return Transition(moved, float(kernel.logging()["acc. prob"]), math.nan, evaluations)

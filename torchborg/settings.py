@@ -1,0 +1,116 @@
+"""Typed settings of a run. docs/configuration.md describes each; `conf/` holds the experiments."""
+
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from torchborg.errors import require
+
+
+@dataclass
+class Columns:
+    ra: str = "RA"
+    dec: str = "DEC"
+    z: str = "Z"
+
+
+@dataclass
+class CatalogueSettings:
+    galaxies: str | None = None
+    mask: str | None = None
+    mask_frame: str | None = None
+    columns: Columns = field(default_factory=Columns)
+    weights: list[str] | None = None
+    z_min: float | None = None
+    z_max: float | None = None
+    shells: int = 1
+
+
+@dataclass
+class TemplateSettings:
+    path: str = "???"
+    frame: str | None = None
+    blank: float | None = None
+
+
+@dataclass
+class BoxSettings:
+    shape: list[int] | None = None
+    size: list[float] | None = None
+    corner: list[float] | None = None
+
+
+@dataclass
+class CosmologySettings:
+    omega_m: float = 0.2889
+    omega_b: float = 0.048597
+    h: float = 0.6774
+    n_s: float = 0.9667
+    sigma8: float = 0.8159
+
+
+@dataclass
+class MockSettings:
+    enabled: bool = False
+    seed: int = 0
+    density: float = 3e-4
+    radius: float = 20.0
+    bias: dict[str, Any] | None = field(
+        default_factory=lambda: {"cholesky": [0.7, 0.3, -0.05, 0, 0.05, 0.25, 0.1, 0, 0.2, 0, 0, 0, 0, 0.05]}
+    )
+    dispersion: float = 0.4
+    foreground: float = 0.03
+
+
+@dataclass
+class SurveySettings(CatalogueSettings):
+    """One catalogue, or several under `catalogues`, and how they are gridded."""
+
+    catalogues: dict[str, CatalogueSettings] = field(default_factory=dict)
+    templates: dict[str, TemplateSettings] = field(default_factory=dict)
+    cell: float = 15.6
+    padding: float = 80.0
+    box: BoxSettings = field(default_factory=BoxSettings)
+    patch_nside: int = 8
+    patch_slices: int = 1
+    weighted_counts: bool = False
+    mock: MockSettings = field(default_factory=MockSettings)
+
+    def named_catalogues(self) -> dict[str, CatalogueSettings]:
+        single = CatalogueSettings(**{f.name: getattr(self, f.name) for f in fields(CatalogueSettings)})
+        if not self.catalogues:
+            return {"": single}
+        for key, default in asdict(CatalogueSettings()).items():
+            require(
+                asdict(single)[key] == default,
+                f"This experiment has several catalogues: set catalogues.NAME.{key}, not {key}.",
+            )
+        return self.catalogues
+
+
+@dataclass
+class Settings(SurveySettings):
+    """Everything that a command needs. The four groups are a `_target_` and its keyword arguments."""
+
+    run_dir: str = "runs/run"
+    data_dir: str = "data"
+    seed: int = 0
+    samples: int = 300
+    warmup: int = 80
+    save_every: int = 10
+    chains: int = 1
+    device: str = "auto"
+    dtype: str = "float32"
+    checkpoint_seconds: float = 30.0
+    cosmology: CosmologySettings = field(default_factory=CosmologySettings)
+    power_table: str | None = None
+    gravity: Any = "???"
+    bias: Any = "???"
+    likelihood: Any = "???"
+    sampler: Any = "???"
+
+    def __post_init__(self) -> None:
+        least = {"seed": 0, "samples": 0, "warmup": 20, "save_every": 1, "chains": 1, "checkpoint_seconds": 0}
+        for key, bound in least.items():
+            require(getattr(self, key) >= bound, f"{key} must be {bound} or more, not {getattr(self, key)}.")
+        require(self.dtype in ("float32", "float64"), f"dtype must be float32 or float64, not {self.dtype}.")
+        require(self.run_dir, "run_dir must name a folder.")

@@ -1,0 +1,73 @@
+"""A gridded survey."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchborg.box import Box
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SubCatalogue:
+    """The galaxies of one cap and shell, as lists over its voxels.
+
+    Attributes:
+        z_range: The redshifts of the shell's edges.
+        voxels: Indices in the flattened grid, rising.
+        counts: Galaxies in each voxel.
+        response: Galaxies expected in each voxel of a smooth universe (R in eq. 8).
+        patch: Each voxel's patch, numbered from 0.
+        templates: Shape (templates, voxels), in the maps' own units.
+    """
+
+    name: str
+    z_range: NDArray
+    voxels: NDArray
+    counts: NDArray
+    response: NDArray
+    patch: NDArray
+    templates: NDArray
+
+    def __repr__(self) -> str:
+        return (
+            f"{self.name}: z = {self.z_range[0]:.3f} to {self.z_range[1]:.3f}, {self.counts.sum():,.0f} galaxies "
+            f"in {len(self.voxels):,} voxels and {self.patch.max() + 1:,} patches"
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Survey:
+    """Sub-catalogues on one grid, with an account of what was read and what was dropped."""
+
+    box: Box
+    catalogues: tuple[SubCatalogue, ...]
+    template_names: tuple[str, ...] = ()
+    account: tuple[str, ...] = ()
+
+    @property
+    def observed(self) -> NDArray:
+        """A boolean grid, true where any sub-catalogue has data."""
+        return self.on_grid("response") > 0
+
+    def on_grid(self, name: str) -> NDArray:
+        """The "counts" or the "response", summed over the sub-catalogues."""
+        grid = np.zeros(self.box.n_voxels)
+        for catalogue in self.catalogues:
+            grid[catalogue.voxels] += getattr(catalogue, name)
+        return grid.reshape(self.box.shape)
+
+    def __repr__(self) -> str:
+        box, observed = self.box, self.observed
+        shape, size, cell = (" × ".join(f"{x:.5g}" for x in v) for v in (box.shape, box.size, box.cell))
+        lines = [
+            *self.account,
+            f"Box: {shape} voxels of {cell} Mpc/h",
+            f"  size {size} Mpc/h, corner ({', '.join(f'{x:.1f}' for x in box.corner)})",
+            f"  observed: {observed.sum():,} voxels, {observed.mean():.1%} of the box, "
+            f"{observed.sum() * box.voxel_volume / 1e9:.3g} (Gpc/h)³",
+            f"Templates: {', '.join(self.template_names) or 'none'}",
+            "Sub-catalogues:",
+            *(f"  {catalogue}" for catalogue in self.catalogues),
+        ]
+        return "\n".join(lines)
