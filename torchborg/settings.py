@@ -68,7 +68,7 @@ class SurveySettings(CatalogueSettings):
     catalogues: dict[str, CatalogueSettings] = field(default_factory=dict)
     templates: dict[str, TemplateSettings] = field(default_factory=dict)
     cell: float = 15.6
-    padding: float = 80.0
+    padding: float = 60.0
     box: BoxSettings = field(default_factory=BoxSettings)
     patch_nside: int = 8
     patch_slices: int = 1
@@ -94,9 +94,9 @@ class Settings(SurveySettings):
     run_dir: str = "runs/run"
     data_dir: str = "data"
     seed: int = 0
-    samples: int = 300
-    warmup: int = 80
-    save_every: int = 10
+    samples: int = 120
+    warmup: int = 40
+    save_every: int = 5
     chains: int = 1
     device: str = "auto"
     dtype: str = "float32"
@@ -109,7 +109,7 @@ class Settings(SurveySettings):
     sampler: Any = "???"
 
     def __post_init__(self) -> None:
-        least = {"seed": 0, "samples": 0, "warmup": 20, "save_every": 1, "chains": 1, "checkpoint_seconds": 0}
+        least = {"seed": 0, "samples": 0, "warmup": 15, "save_every": 1, "chains": 1, "checkpoint_seconds": 0}
         for key, bound in least.items():
             require(getattr(self, key) >= bound, f"{key} must be {bound} or more, not {getattr(self, key)}.")
         require(self.dtype in ("float32", "float64"), f"dtype must be float32 or float64, not {self.dtype}.")

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from torchborg.kernels import cpu_loops
 
-BATCH = 2**16  # particles in flight per thread: they stay in cache, and Python's share stays small
+BATCH = 2**17  # particles in flight per thread: they stay in cache, and Python's share stays small
 
 Result = TypeVar("Result")
 multiply = np.multiply
@@ -113,9 +113,9 @@ def paint_slabs(psi: NDArray, first_slab: int, rows: slice, plan: Any, canvas: N
     return cpu_loops.paint_slabs(psi, *_slab_arguments(first_slab, rows, plan), canvas, first_plane)
 
 
-def pull_slabs(psi: NDArray, first_slab: int, rows: slice, plan: Any, canvas: NDArray, out: NDArray) -> None:
+def pull_slabs(psi: NDArray, first_slab: int, rows: slice, plan: Any, canvas: NDArray, softening: float, out: NDArray) -> None:
     """Write ∂L/∂Ψ into `out`, given the cotangent of the density."""
-    cpu_loops.pull_slabs(psi, *_slab_arguments(first_slab, rows, plan), canvas, out)
+    cpu_loops.pull_slabs(psi, *_slab_arguments(first_slab, rows, plan), canvas, softening, out)
 
 
 def _slab_arguments(first_slab: int, rows: slice, plan: Any) -> tuple:

@@ -20,7 +20,7 @@ from torchborg.kernels import physics as source
 OPTIONS: dict[str, Any] = {"fastmath": {"contract", "nsz"}, "error_model": "numpy"}
 inline = numba.njit(forceinline=True, **OPTIONS)
 physics: Any = ModuleType("physics")
-vars(physics).update(source.compiled(inline, floor=np.floor, sqrt=np.sqrt))
+vars(physics).update(source.compiled(inline, abs=np.abs, floor=np.floor, sqrt=np.sqrt))
 CHUNK = 512  # loose particles located at a time
 
 
@@ -69,13 +69,36 @@ def scatter(cells: NDArray, offsets: Any, index: NDArray, t: NDArray, mass: Any,
 
 
 @inline
-def gather(cells: NDArray, o: Any, index: NDArray, t: NDArray, start: Any, stop: Any) -> None:
-    """Replace each particle's place in its cell with the slope of the canvas there."""
+def slope_at(cells: NDArray, o: Any, at: Any, t: Any) -> Any:
+    low = (cells[at + o[0]], cells[at + o[1]], cells[at + o[2]], cells[at + o[3]])
+    high = (cells[at + o[4]], cells[at + o[5]], cells[at + o[6]], cells[at + o[7]])
+    return physics.cloud_slope(low + high, t)
+
+
+@inline
+def gather(cells: NDArray, offsets: Any, index: NDArray, t: NDArray, slopes: NDArray, start: Any, stop: Any) -> None:
+    """The slope of the canvas at each particle."""
     for i in range(start, stop):
-        at = index[i]
-        low = (cells[at + o[0]], cells[at + o[1]], cells[at + o[2]], cells[at + o[3]])
-        high = (cells[at + o[4]], cells[at + o[5]], cells[at + o[6]], cells[at + o[7]])
-        set_column(t, i, physics.cloud_slope(low + high, column(t, i)))
+        set_column(slopes, i, slope_at(cells, offsets, index[i], column(t, i)))
+
+
+@inline
+def soften(
+    cells: NDArray, offsets: Any, index: NDArray, t: NDArray, slopes: NDArray, axis: int, inverse_width: Any,
+    grid: Any, near: NDArray, start: Any, stop: Any,
+) -> None:  # fmt: skip
+    """Blend the slopes along an axis with the next cell's, for the few particles that are close to it."""
+    count, stride, side = uint64(0), np.uint32(offsets[4 >> axis]), np.uint32(grid[2][axis])
+    for i in range(start, stop):
+        near[count] = i
+        count += uint64(physics.neighbour_share(t[axis, i], inverse_width, grid) > 0)
+    for n in range(count):
+        i = near[n]
+        step = 1 if t[axis, i] > 0.5 else -1
+        if 0 <= np.int64(np.uint32(index[i] // stride) % np.uint32(side + 1)) + step < side:
+            other = slope_at(cells, offsets, uint64(index[i] + step * stride), column(t, i))[axis]
+            share = physics.neighbour_share(t[axis, i], inverse_width, grid)
+            slopes[axis, i] = physics.lerp(slopes[axis, i], other, share)
 
 
 @numba.njit(fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
@@ -181,11 +204,12 @@ def paint_slabs(
 @kernel
 def pull_slabs(
     psi: NDArray, first_slab: int, first_row: int, end_row: int, axes: Any, supersampling: int,
-    needed: NDArray, constants: NDArray, canvas: NDArray, out: NDArray,
+    needed: NDArray, constants: NDArray, canvas: NDArray, softening: float, out: NDArray,
 ) -> None:  # fmt: skip
     grid, space, cone = physics.read_grid(constants), physics.read_space(constants), physics.read_cone(constants)
     cells, offsets, origin = canvas.reshape(-1), corner_offsets(canvas), psi.dtype.type(0)
     index, t, epochs = scratch(psi.shape[3], psi)
+    near, slopes, _ = scratch(psi.shape[3], psi)
     for slab in range(len(psi)):
         moves, x, z = psi[slab], axes[0][first_slab + slab], axes[2]
         for row in range(uint64(first_row), uint64(end_row)):
@@ -193,10 +217,14 @@ def pull_slabs(
             start, stop = span_in_reach(moves, row, needed, first_slab + slab, supersampling)
             find_epochs(x, y, z, cone, epochs, start, stop)
             locate_row(x, y, z, moves, row, epochs, space, grid, origin, index, t, start, stop)
-            gather(cells, offsets, index, t, start, stop)
+            gather(cells, offsets, index, t, slopes, start, stop)
+            if softening:
+                for axis in range(3):
+                    inverse_width = psi.dtype.type(1 / (softening * grid[1][axis]))
+                    soften(cells, offsets, index, t, slopes, axis, inverse_width, grid, near, start, stop)
             for i in range(start, stop):
                 move = (moves[0, row, i], moves[1, row, i], moves[2, row, i])
-                pull = physics.cloud_pull(column(t, i), space[3][1], grid)
+                pull = physics.cloud_pull(column(slopes, i), space[3][1], grid)
                 set_column(t, i, physics.observe_adjoint((x, y, z[i]), move, epochs[0, i], epochs[1, i], space, pull))
             for axis in range(3):
                 line = out[slab, axis, row]
@@ -229,6 +257,6 @@ def pull_particles(positions: NDArray, constants: NDArray, canvas: NDArray, out:
     index, t, _ = scratch(CHUNK, positions)
     for first in range(0, len(positions), CHUNK):
         count, pulls = locate_particles(positions[first : first + CHUNK], grid, index, t), out[first:]
-        gather(canvas.reshape(-1), corner_offsets(canvas), index, t, uint64(0), count)
+        gather(canvas.reshape(-1), corner_offsets(canvas), index, t, t, uint64(0), count)
         for i in range(count):
             pulls[i, 0], pulls[i, 1], pulls[i, 2] = physics.cloud_pull(column(t, i), mass, grid)

@@ -66,12 +66,12 @@ def rows_in_reach(lines: Tensor, first_slab: int, plan: Any) -> slice:
 
 def paint_slabs(psi: Tensor, first_slab: int, rows: slice, plan: Any, canvas: Tensor, first_plane: int) -> bool:
     """The one canvas spans the box, so no particle falls off it."""
-    _launch_slabs(psi, first_slab, plan, canvas, first_plane, out=psi, adjoint=False)
+    _launch_slabs(psi, first_slab, plan, canvas, first_plane, 0.0, out=psi, adjoint=False)
     return True
 
 
-def pull_slabs(psi: Tensor, first_slab: int, rows: slice, plan: Any, canvas: Tensor, out: Tensor) -> None:
-    _launch_slabs(psi, first_slab, plan, canvas, 0, out=out, adjoint=True)
+def pull_slabs(psi: Tensor, first_slab: int, rows: slice, plan: Any, canvas: Tensor, softening: float, out: Tensor) -> None:
+    _launch_slabs(psi, first_slab, plan, canvas, 0, softening, out=out, adjoint=True)
 
 
 def paint_particles(positions: Tensor, constants: Tensor, canvas: Tensor) -> None:
@@ -83,13 +83,14 @@ def pull_particles(positions: Tensor, constants: Tensor, canvas: Tensor, out: Te
 
 
 def _launch_slabs(
-    psi: Tensor, first_slab: int, plan: Any, canvas: Tensor, first_plane: int, out: Tensor, adjoint: bool
+    psi: Tensor, first_slab: int, plan: Any, canvas: Tensor, first_plane: int, softening: float, out: Tensor, adjoint: bool
 ) -> None:
     _launch(
         cuda_loops.lattice_particles,
         psi.numel() // 3,
-        *(canvas, plan.constants, psi, out, *plan.axes, plan.needed, first_slab, first_plane),
+        *(canvas, plan.constants, psi, out, *plan.axes, plan.needed, first_slab, first_plane, softening),
         supersampling=plan.supersampling,
+        softened=softening > 0,
         has_region=plan.region is not None,
         adjoint=adjoint,
     )

@@ -17,9 +17,12 @@ from torchborg.kernels.backend import Array, Backend, backend_for, batches
 
 
 class Displacement:
-    """The whole-box half of the transform: from δ to two fields of (x, k_y, k_z), and back."""
+    """The whole-box half of the transform: from δ to two fields of (x, k_y, k_z), and back.
 
-    def __init__(self, box: Box, supersampling: int, like: Tensor) -> None:
+    The input is δ, or a field that becomes δ when each mode is multiplied by `amplitude`.
+    """
+
+    def __init__(self, box: Box, supersampling: int, amplitude: np.ndarray, like: Tensor) -> None:
         self.shape = box.shape
         self.lattice = tuple(n * supersampling for n in box.shape)
         highest = [(n - 1) // 2 for n in box.shape]
@@ -38,7 +41,7 @@ class Displacement:
             tensor = torch.tensor(values, dtype=like.dtype.to_complex(), device=like.device)
             return backend_for(like).view(tensor)
 
-        self.green = constant(1j / (k_squared * box.n_voxels))
+        self.green = constant(1j * amplitude[..., : self.n_kz] / (k_squared * box.n_voxels))
         self.kx = constant(kx)
         self.ky, self.kz = (constant(k[0].copy()) for k in np.broadcast_arrays(ky, kz))
 

@@ -34,11 +34,11 @@ class Plan:
     """
 
     def __init__(
-        self, box: Box, supersampling: int, growth: Profile, rate: Profile, region: Tensor | None, like: Tensor
+        self, box: Box, supersampling: int, amplitude: np.ndarray, growth: Profile, rate: Profile, region: Tensor | None, like: Tensor
     ) -> None:
         view = backend_for(like).view
         self.box, self.supersampling = box, supersampling
-        self.transform = Displacement(box, supersampling, like)
+        self.transform = Displacement(box, supersampling, amplitude, like)
         self.constants = view(like.new_tensor(frame_constants(box, supersampling**-3.0, growth, rate)))
         self.axes = tuple(view(like.new_tensor(axis.ravel())) for axis in box.axes(supersampling))
         self.region = None if region is None else view(region.to(like.device))
@@ -79,13 +79,13 @@ class Plan:
                 return canvas, first_plane, visits
             margin *= 2
 
-    def pull(self, backend: Backend, psi: Array, visits: Visits, canvas: Array, out: Array) -> None:
+    def pull(self, backend: Backend, psi: Array, visits: Visits, canvas: Array, softening: float, out: Array) -> None:
         """Take the density's cotangent back to the planes of the visited slabs."""
         stream = SlabStream(self.transform, backend)
         buffer = backend.empty((stream.size, *psi.shape[1:]), psi)
         for batch, rows in visits:
             pull = buffer[: batch.stop - batch.start]
-            backend.pull_slabs(psi[batch], batch.start, rows, self, canvas, out=pull)
+            backend.pull_slabs(psi[batch], batch.start, rows, self, canvas, softening, out=pull)
             stream.adjoint(pull, rows, out=out[batch])
 
 
@@ -93,13 +93,13 @@ class FusedLPT(torch.autograd.Function):
     """Linear field to final density contrast, which is zero outside the plan's region."""
 
     @staticmethod
-    def forward(ctx: Any, delta: Tensor, plan: Plan, backend: Backend) -> Tensor:
+    def forward(ctx: Any, delta: Tensor, plan: Plan, backend: Backend, softening: float) -> Tensor:
         field, (n_x, n_y, n_z) = backend.view(delta), plan.transform.lattice
         planes = plan.transform.planes(backend, field)
         psi = plan.transform.arena.empty((n_x, 3, n_y, n_z), field)
         density = backend.empty(plan.box.shape, field)
         density[...] = -1
-        ctx.plan, ctx.backend, ctx.visits = plan, backend, []
+        ctx.plan, ctx.backend, ctx.softening, ctx.visits = plan, backend, softening, []
         shares = backend.in_parallel(lambda slabs: plan.paint(backend, planes, psi, slabs, density), plan.work)
         for canvas, first_plane, visits in shares:
             add_canvas(density, canvas, first_plane)
@@ -111,7 +111,7 @@ class FusedLPT(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None, None, None]:
         plan, backend, transform = ctx.plan, ctx.backend, ctx.plan.transform
         psi, grid = backend.view(ctx.saved_tensors[0]), backend.view(cotangent)
         canvas = periodic_canvas(backend, grid if plan.region is None else grid * plan.region)
@@ -122,7 +122,7 @@ class FusedLPT(torch.autograd.Function):
         for slab in np.flatnonzero(skipped):
             planes[slab] = 0
         backend.in_parallel(
-            lambda own: plan.pull(backend, psi, ctx.visits[own.start : own.stop], canvas, out=planes),
+            lambda own: plan.pull(backend, psi, ctx.visits[own.start : own.stop], canvas, ctx.softening, out=planes),
             np.array([plan.work[batch].sum() for batch, _ in ctx.visits]),
         )
-        return torch.as_tensor(transform.planes_adjoint(backend, planes)), None, None
+        return torch.as_tensor(transform.planes_adjoint(backend, planes)), None, None, None

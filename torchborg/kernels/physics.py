@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from torch import floor, sqrt
+from torch import abs, floor, sqrt
 
 Real = Any  # a number in Numba, a block in Triton, a tensor in PyTorch
 Vector = Any  # three Reals
@@ -136,13 +136,22 @@ def cloud_slope(v: Any, t: Vector) -> Vector:
     return lerp(c - a, d - b, t[1]), lerp(b - a, d - c, t[0]), along_z
 
 
+def neighbour_share(t: Real, inverse_width: Real, grid: Any) -> Real:
+    """On one axis, the share of a softened slope that comes from the nearer neighbouring cell, if positive.
+
+    It is 1/2 on the face between them, and 0 at half the softening width from it.
+    """
+    half = -grid[4][0]
+    return half - (half - abs(t - half)) * inverse_width
+
+
 def cloud_pull(slope: Vector, mass: Real, grid: Any) -> Vector:
     """∂L/∂s from `cloud_slope`."""
     return mass * grid[1][0] * slope[0], mass * grid[1][1] * slope[1], mass * grid[1][2] * slope[2]
 
 
 def compiled(jit: Callable[[Any], Any], **primitives: Any) -> dict[str, Any]:
-    """The functions above, passed through a compiler and bound to its `floor`, `sqrt` and `vector_at`."""
+    """The functions above, passed through a compiler and bound to its `abs`, `floor`, `sqrt` and `vector_at`."""
     scope = dict(globals())
     for name, function in globals().items():
         if getattr(function, "__module__", None) == __name__ and function is not compiled:

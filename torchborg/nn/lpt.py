@@ -1,5 +1,7 @@
 """Gravity: Lagrangian perturbation theory on the light cone, in redshift space (eq. 1–2)."""
 
+import copy
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -13,6 +15,7 @@ from torchborg.kernels.backend import backend_for
 from torchborg.kernels.displacement import WholeDisplacement
 from torchborg.kernels.frame import frame_constants
 from torchborg.kernels.lpt import FusedLPT, Plan
+from torchborg.nn.linear import LinearField
 
 
 class LPT(nn.Module):
@@ -62,10 +65,16 @@ class LPT(nn.Module):
             region = torch.as_tensor(region).bool().clone()
             box.check_field(region.shape, "region")
         self.register_buffer("region", region, persistent=False)
+        self._amplitude = np.ones(1)
         self._plans: dict[tuple[torch.dtype, torch.device], Plan] = {}
 
-    def forward(self, delta_linear: Tensor) -> Tensor:
-        return FusedLPT.apply(delta_linear, self.plan(delta_linear), backend_for(delta_linear))
+    def forward(self, delta_linear: Tensor, softening: float = 0.0) -> Tensor:
+        """`softening`, in Mpc/h, leaves the density as it is and smooths its gradient.
+
+        The exact gradient jumps whenever a particle passes from one cell to the next. The softened
+        one spreads each jump over that width, which suits a Hamiltonian integrator.
+        """
+        return FusedLPT.apply(delta_linear, self.plan(delta_linear), backend_for(delta_linear), float(softening))
 
     def particles(self, delta_linear: Tensor) -> tuple[Tensor, Tensor]:
         """Real-space positions in Mpc/h and peculiar velocities v = a H f D Ψ in km/s.
@@ -81,12 +90,18 @@ class LPT(nn.Module):
         velocities = physics.scaled(velocity_factor, psi)
         return torch.stack(positions, -1).view(-1, 3), torch.stack(velocities, -1).view(-1, 3)
 
+    def after(self, linear: LinearField) -> "LPT":
+        """A layer that takes white noise: the same as `self(linear(noise))`, with four FFTs fewer a gradient."""
+        fused = copy.copy(self)
+        fused._amplitude, fused._plans = linear.amplitude.numpy(), {}
+        return fused
+
     def plan(self, field: Tensor) -> Plan:
         """The kernels' constants for fields like this one, rounded once from float64."""
         self.box.check_field(field.shape, "linear field")
         key = (field.dtype, field.device)
         if key not in self._plans:
-            self._plans[key] = Plan(self.box, self.supersampling, self._growth, self._rate, self.region, field)
+            self._plans[key] = Plan(self.box, self.supersampling, self._amplitude, self._growth, self._rate, self.region, field)
         return self._plans[key]
 
     def extra_repr(self) -> str:

@@ -16,9 +16,10 @@ from torchborg.sampling.target import SamplerError, Transition
 from torchborg.sampling.tuning import checked_step, curvature, tuned_step, whitening
 
 START_AMPLITUDE = 0.1  # of the first field: one of full amplitude keeps false structure for long
-HELD_ITERATIONS = 8  # about 200 gradients, in which the parameters stay at their starting values
+HELD_ITERATIONS = 6  # about 200 gradients, in which the bias stays at its starting values
 SETTLING_SHARE = 0.4  # of warm-up, before the Metropolis test begins
 PARAMETER_FREQUENCY = 3.0  # of the parameters in a trajectory, with the field held still
+SOFTENING = 9.0  # Mpc/h per unit step: about twice as far as a particle moves between gradients
 BLOCK_STEP, BLOCK_ACCEPTANCE = 0.2, 0.8
 
 
@@ -45,7 +46,10 @@ class Chain:
         self.posterior, self.kernel, self.warmup, self.seeds = posterior, kernel, warmup, (seed, number)
         self.measure = Measurer(posterior)
         self.device = posterior.tracers[0].response.device
-        self.settled = max(HELD_ITERATIONS + 2, round(SETTLING_SHARE * warmup))
+        self.settled = round(SETTLING_SHARE * warmup)
+        free = posterior.tracers[0].free_parameters()
+        is_bias = [name.startswith("bias.") for name, p in free.items() for _ in range(p.numel())]
+        self.is_bias = torch.tensor(is_bias, dtype=torch.bool)
 
     def start(self) -> ChainState:
         """A faint random field, with the parameters that the tracers hold now."""
@@ -65,7 +69,7 @@ class Chain:
         state, trajectory = self._move_field(state, generator)
         fields = self.posterior.fields(state.white_noise)
         acceptances = np.full(len(state.vectors), np.nan)
-        if state.iteration >= HELD_ITERATIONS and state.vectors.numel():
+        if state.vectors.numel():
             state = self._move_parameters(state, fields["density"], generator, acceptances)
         for tracer, vector in zip(self.posterior.tracers, state.vectors, strict=True):
             tracer.load(vector)
@@ -80,19 +84,22 @@ class Chain:
         return replace(state, iteration=state.iteration + 1), fields, self.measure(fields) | row
 
     def _move_field(self, state: ChainState, generator: torch.Generator) -> tuple[ChainState, Transition]:
-        field, iteration = state.white_noise, state.iteration
-        frequency = PARAMETER_FREQUENCY if iteration > HELD_ITERATIONS else 0.0
-        scales = frequency * torch.stack([whitening(metric) for metric in state.metrics]).to(self.device)
-        origins = state.vectors.to(self.device)
+        field, iteration, origins = state.white_noise, state.iteration, state.vectors.to(self.device)
+        scales = torch.stack([self._scale(metric, iteration) for metric in state.metrics]).to(self.device)
+        scales *= PARAMETER_FREQUENCY if iteration else 0  # the first iteration has no metric yet
 
         def unpack(position: Tensor) -> tuple[Tensor, Tensor]:
             noise, offsets = position.split([field.numel(), origins.numel()])
             return noise.view(field.shape), origins + (scales @ offsets.double().view(*origins.shape, 1))[..., 0]
 
-        start = torch.cat([field.flatten(), field.new_zeros(origins.numel())])
-        settling = iteration < self.settled
-        trajectory = self.kernel.step(lambda x: self.posterior(*unpack(x)), start, state.step_size, generator, settling)
-        step_size = state.step_size
+        step_size, settling = state.step_size, iteration < self.settled
+        trajectory = self.kernel.step(
+            lambda position: self.posterior(*unpack(position), softening=SOFTENING * state.step_size),
+            torch.cat([field.flatten(), field.new_zeros(origins.numel())]),
+            step_size,
+            generator,
+            settling,
+        )
         if settling:
             step_size = checked_step(step_size if trajectory.acceptance else step_size / 2)
         elif iteration < self.warmup:
@@ -105,20 +112,22 @@ class Chain:
         self, state: ChainState, density: Tensor, generator: torch.Generator, acceptances: NDArray
     ) -> ChainState:
         vectors, metrics, steps = state.vectors.clone(), state.metrics.clone(), state.block_steps.clone()
-        tuning, count = state.iteration < self.warmup, state.iteration - HELD_ITERATIONS
+        iteration, tuning = state.iteration, state.iteration < self.warmup
         for index, tracer in enumerate(self.posterior.tracers):
             conditional, origin = partial(tracer.log_density, tracer.gather(density)), state.vectors[index]
             if tuning:  # a running mean that forgets the start of the chain
-                metrics[index].lerp_(curvature(conditional, origin), min(1, 3 / (count + 3)))
-            scale = whitening(metrics[index])
-            update = update_block(
-                lambda z, f=conditional, a=scale, x=origin: f(x + a @ z),
-                torch.zeros_like(origin), float(steps[index]), generator,
-            )  # fmt: skip
-            vectors[index], acceptances[index] = origin + scale @ update.position, update.acceptance
+                metrics[index].lerp_(curvature(conditional, origin), 3 / (iteration + 3))
+            scale, step = self._scale(metrics[index], iteration), float(steps[index])
+            update = update_block(conditional, origin, scale, step, generator)
+            vectors[index], acceptances[index] = update.position, update.acceptance
             if tuning:
-                steps[index] = tuned_step(float(steps[index]), update.acceptance, BLOCK_ACCEPTANCE, count / self.warmup)
+                steps[index] = tuned_step(step, update.acceptance, BLOCK_ACCEPTANCE, iteration / self.warmup)
         return replace(state, vectors=vectors, metrics=metrics, block_steps=steps)
+
+    def _scale(self, metric: Tensor, iteration: int) -> Tensor:
+        """The whitening of a tracer's parameters, with no move in the bias while it is held."""
+        free = ~self.is_bias | (iteration >= HELD_ITERATIONS)
+        return whitening(metric.where(free & free[:, None], torch.eye(len(free)))) * free[:, None]
 
     def _generator(self, iteration: int) -> torch.Generator:
         """Each iteration has its own stream, so a checkpoint needs no random state."""

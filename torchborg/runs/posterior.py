@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from torchborg.cosmology import Cosmology
 from torchborg.errors import InputError, require
-from torchborg.nn import LinearField
+from torchborg.nn import LPT, LinearField
 from torchborg.power_table import read_power_table
 from torchborg.runs.tracer import Tracer
 from torchborg.sampling.target import half_square
@@ -26,8 +26,8 @@ class Posterior(nn.Module):
 
     Attributes:
         linear: White noise to the linear field.
-        gravity: The linear field to the final density, on the voxels that the tracers read.
-        whole_gravity: The same on the whole box.
+        gravity: The linear field to the final density, on the whole box.
+        observe: White noise to the final density, on the voxels that the tracers read.
         tracers: One for each sub-catalogue.
     """
 
@@ -36,7 +36,7 @@ class Posterior(nn.Module):
         box, cosmology = survey.box, Cosmology(**asdict(settings.cosmology))
         self.survey, self.dtype = survey, getattr(torch, settings.dtype)
         self.linear = LinearField(box, linear_power(settings))
-        self.whole_gravity = self.gravity = build("gravity", settings.gravity, box, cosmology)
+        self.gravity = build("gravity", settings.gravity, box, cosmology)
         require(
             not any(p.requires_grad for p in self.gravity.parameters()),
             "The gravity layer has free parameters, which are not sampled: fix them with requires_grad=False.",
@@ -53,13 +53,18 @@ class Posterior(nn.Module):
         region = torch.zeros(box.shape, dtype=torch.bool)
         for tracer in self.tracers:
             region.view(-1)[tracer.read] = True
-        if "region" in inspect.signature(type(self.gravity)).parameters and not region.all():
-            self.gravity = build("gravity", {**settings.gravity, "region": region}, box, cosmology)
+        near = self.gravity
+        if "region" in inspect.signature(type(near)).parameters and not region.all():
+            near = build("gravity", {**settings.gravity, "region": region}, box, cosmology)
+        self.observe = near.after(self.linear) if type(near) is LPT else nn.Sequential(self.linear, near)
         self.to(self.dtype)
 
-    def forward(self, white_noise: Tensor, vectors: Sequence[Tensor] | None = None) -> Tensor:
-        """The tracers use their own parameters, unless each is given a vector of them."""
-        density = self.gravity(self.linear(white_noise))
+    def forward(self, white_noise: Tensor, vectors: Sequence[Tensor] | None = None, softening: float = 0.0) -> Tensor:
+        """The tracers use their own parameters, unless each is given a vector of them.
+
+        `softening` smooths the gradient and leaves the value exact; see `LPT.forward`.
+        """
+        density = self.observe(white_noise, softening) if isinstance(self.observe, LPT) else self.observe(white_noise)
         total = -half_square(white_noise)
         for index, tracer in enumerate(self.tracers):
             part = tracer.gather(density)
@@ -70,7 +75,7 @@ class Posterior(nn.Module):
     def fields(self, white_noise: Tensor) -> dict[str, Tensor]:
         """The fields of a sample, on the whole box."""
         initial = self.linear(white_noise)
-        return {"white_noise": white_noise, "initial_density": initial, "density": self.whole_gravity(initial)}
+        return {"white_noise": white_noise, "initial_density": initial, "density": self.gravity(initial)}
 
 
 def linear_power(settings: Settings) -> Callable:

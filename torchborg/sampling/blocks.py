@@ -11,8 +11,8 @@ from torchborg.sampling.target import LogDensity, Transition
 STEPS = (3, 8)  # leapfrog steps in an update, drawn evenly from this range
 
 
-def update_block(log_density: LogDensity, position: Tensor, step_size: float, generator: torch.Generator) -> Transition:
-    """One Pyro HMC update of a float64 block on the CPU, with unit mass.
+def update_block(log_density: LogDensity, position: Tensor, scale: Tensor, step_size: float, generator: torch.Generator) -> Transition:
+    """One Pyro HMC update of a float64 block on the CPU, with the inverse mass scale · scaleᵀ.
 
     The kernel is made anew each time, so it holds no energy from before the field moved. Pyro
     draws from the global generator, which is seeded from ours and then restored.
@@ -22,7 +22,7 @@ def update_block(log_density: LogDensity, position: Tensor, step_size: float, ge
     def potential(sites: dict[str, Tensor]) -> Tensor:
         nonlocal evaluations
         evaluations += 1
-        return -log_density(sites["block"]).cpu()
+        return -log_density(position + scale @ sites["block"]).cpu()
 
     seed = int(torch.randint(2**62, (), generator=generator, device=generator.device))
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
@@ -32,7 +32,7 @@ def update_block(log_density: LogDensity, position: Tensor, step_size: float, ge
             potential_fn=potential, step_size=step_size, trajectory_length=length,
             adapt_step_size=False, adapt_mass_matrix=False,
         )  # fmt: skip
-        kernel.initial_params = {"block": position}
+        kernel.initial_params = {"block": torch.zeros_like(position)}
         kernel.setup(warmup_steps=0)
         moved = kernel.sample(kernel.initial_params)["block"].detach()
-    return Transition(moved, float(kernel.logging()["acc. prob"]), math.nan, evaluations)
+    return Transition(position + scale @ moved, float(kernel.logging()["acc. prob"]), math.nan, evaluations)

@@ -1,0 +1,11 @@
+# @package _global_
+# A small mock at the density of BOSS, drawn from the model.
+run_dir: runs/demo
+z_min: 0.25
+z_max: 0.36
+padding: 35
+mock:
+  enabled: true
+  radius: 11
+warmup: 40
+samples: 130

@@ -1,0 +1,3 @@
+# Zel'dovich displacements on the light cone, in redshift space.
+defaults:
+  - /gravity_schema@_here_

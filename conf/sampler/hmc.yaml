@@ -1,0 +1,8 @@
+# Exact Hamiltonian Monte Carlo.
+defaults:
+  - /sampler_schema@_here_
+
+step_size: 0.03
+length: 4.0
+target_acceptance: 0.65
+max_gradients: 512

@@ -1,0 +1,3 @@
+from torchborg.cli import main
+
+main()

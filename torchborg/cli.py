@@ -1,0 +1,110 @@
+"""The command line: `torchborg COMMAND name=value …`."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from torchborg.errors import InputError, require
+from torchborg.settings import Settings
+
+USAGE = """\
+usage: torchborg COMMAND [name=value ...]
+
+Sample the initial conditions of the Universe from a galaxy redshift survey.
+
+commands:
+  sample   run the chains, or resume them
+  check    read and grid the survey, and say what was found
+  mock     draw a survey from the model, and write its files into run_dir
+  report   write run_dir/report/index.html and summary.json
+
+examples:
+  torchborg sample experiment=demo run_dir=runs/demo
+  torchborg report run_dir=runs/demo
+  torchborg check experiment=cmass_south data_dir=DIR
+  torchborg sample experiment=custom galaxies=my.fits mask=map.fits z_min=0.45 z_max=0.6 cell=16
+
+`torchborg COMMAND --help` lists every option."""
+
+
+def sample(settings: Settings) -> None:
+    from torchborg.analysis.summary import describe, summarise
+    from torchborg.runs import driver
+
+    try:
+        run = driver.sample(settings)
+    except KeyboardInterrupt:
+        print("Interrupted. The same command resumes from the last checkpoint.", file=sys.stderr)
+        raise
+    print(describe(summarise(run)))
+
+
+def check(settings: Settings) -> None:
+    from torchborg.runs.prepare import load_survey, prepare_model
+
+    survey = load_survey(settings)
+    prepare_model(settings, survey)
+    print(survey)
+
+
+def mock(settings: Settings) -> None:
+    from torchborg.runs.mock_files import write_mock
+
+    print(write_mock(settings))
+
+
+def report(settings: Settings) -> None:
+    from torchborg.report.page import write_report
+    from torchborg.runs.run import open_run
+
+    print(f"Wrote {write_report(open_run(settings.run_dir))}")
+
+
+COMMANDS = {command.__name__: command for command in (sample, check, mock, report)}
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name in ("-h", "--help"):
+        print(USAGE)
+        return
+    # PyTorch's idle threads spin for milliseconds by default, on the cores that our kernels need next.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    sys.path.append(str(Path.cwd()))  # for a layer of the user's own, named by _target_
+    with _exit_with_message():
+        require(name in COMMANDS, f"There is no command {name!r}. Choose from: {', '.join(COMMANDS)}.")
+        _run_with_hydra(COMMANDS[name], arguments)
+
+
+@contextmanager
+def _exit_with_message() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError) as error:
+        sys.exit(f"torchborg: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _run_with_hydra(command: Callable[[Settings], None], arguments: list[str]) -> None:
+    import hydra
+
+    from torchborg.config import CONFIG_MODULE, plain_errors, quote_path, to_settings
+
+    overrides = [word for word in arguments if "=" in word and not word.startswith("-")]
+    flags = [word for word in arguments if word not in overrides]
+    sweep = bool({"-m", "--multirun"} & set(flags))
+    # Hydra reads sys.argv, and wants its flags in one place.
+    sys.argv = [f"torchborg {command.__name__}", *flags, *(quote_path(word, sweep) for word in overrides)]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come to us, instead of being printed by Hydra
+
+    @hydra.main(f"pkg://{CONFIG_MODULE}", "config", "1.3")
+    def job(config: Any) -> None:
+        with _exit_with_message(), plain_errors():  # before Hydra adds its own words
+            command(to_settings(config))
+
+    with plain_errors():
+        job()

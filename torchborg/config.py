@@ -1,0 +1,104 @@
+"""Hydra's side of the settings: the schemas of the config groups, overrides, and their errors."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from typing import Any, cast
+
+from hydra import compose, initialize_config_module
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import MISSING, DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from torchborg.errors import InputError
+from torchborg.settings import Settings
+
+CONFIG_MODULE = "torchborg.conf"
+GROUPS = ("gravity", "bias", "likelihood", "sampler")
+PATH_OVERRIDE = re.compile(r"(\+*(?:[\w.]+\.)?(?:run_dir|data_dir|galaxies|mask|power_table|path))=(.+)", re.S)
+
+
+@dataclass
+class LPTSchema:
+    _target_: str = "torchborg.nn.LPT"
+    order: int = 1
+    supersampling: int = 2
+    lightcone: bool | None = None
+    rsd: bool = True
+    a: float | None = None
+
+
+@dataclass
+class HMCSchema:
+    _target_: str = "torchborg.sampling.hmc.HMC"
+    step_size: float = MISSING
+    length: float = MISSING
+    target_acceptance: float = MISSING
+    max_gradients: int = MISSING
+
+
+SCHEMAS = {"gravity": LPTSchema, "sampler": HMCSchema}
+for name, schema in {"settings": Settings, **SCHEMAS}.items():
+    ConfigStore.instance().store(name=f"{name}_schema", node=schema)
+
+
+def configure(*overrides: str) -> Settings:
+    """The settings that the command line would use: `configure("experiment=demo", "samples=50")`."""
+    with plain_errors(), initialize_config_module(CONFIG_MODULE, version_base="1.3"):
+        return to_settings(compose("config", [quote_path(override) for override in overrides]))
+
+
+def to_settings(config: DictConfig) -> Settings:
+    known = {field.name for field in fields(Settings)}
+    for key in set(map(str, config)) - known:  # +key=value gets past the schema
+        raise InputError(_unknown_option(key))
+    groups = {name: OmegaConf.to_container(config[name], resolve=True, throw_on_missing=True) for name in GROUPS}
+    return replace(cast(Settings, OmegaConf.to_object(config)), **cast(dict[str, Any], groups))
+
+
+def quote_path(override: str, sweep: bool = False) -> str:
+    """Quote a path, in which Hydra's grammar would refuse ~, brackets and accents. Commas divide a sweep."""
+    match = PATH_OVERRIDE.fullmatch(override)
+    if not match or match[2] == "null" or (match[2][0] in "'\"" and match[2][0] == match[2][-1]):
+        return override
+    paths = match[2].split(",") if sweep else [match[2]]
+    return f"{match[1]}=" + ",".join(QuotedString(path, Quote.single).with_quotes() for path in paths)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Turn the errors of Hydra and OmegaConf into one InputError that names the option."""
+    try:
+        yield
+    except OverrideParseException as error:
+        raise InputError(f"Cannot read the option {error.override!r}. Options have the form name=value.") from None
+    except MissingConfigException as error:
+        choices = f" Choose from: {', '.join(error.options)}." if error.options else ""
+        raise InputError(f"There is no config {error.missing_cfg_file}.{choices}") from None
+    except (HydraException, OmegaConfBaseException) as error:
+        cause = error.__cause__ or error.__context__ if isinstance(error, HydraException) else None
+        source = cause if isinstance(cause, OmegaConfBaseException) else error
+        key, reason = getattr(source, "full_key", None), str(source).partition("\n")[0]
+        if key and re.match(r"Key '.*' (is )?not in", reason):
+            raise InputError(_unknown_option(key)) from None
+        raise InputError(f"Bad option {key}: {reason}" if key else str(error)) from None
+
+
+def _unknown_option(key: str) -> str:
+    known = [*_keys(OmegaConf.to_container(OmegaConf.structured(Settings))), "experiment"]
+    for group, schema in SCHEMAS.items():
+        known += [f"{group}.{field.name}" for field in fields(schema)]
+    if close := difflib.get_close_matches(key, known, n=1, cutoff=0.75):
+        return f"There is no option {key}. Did you mean {close[0]}?"
+    return f"There is no option {key}." + (f" To add it, write +{key}=…" if "." in key else "")
+
+
+def _keys(tree: object, prefix: str = "") -> Iterator[str]:
+    if isinstance(tree, dict):
+        for key, value in tree.items():
+            yield prefix + key
+            yield from _keys(value, f"{prefix}{key}.")

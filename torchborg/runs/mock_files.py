@@ -1,0 +1,83 @@
+"""Writing a mock as the files that a survey would publish."""
+
+import shlex
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import healpy
+import numpy as np
+from astropy.table import Table
+from numpy.typing import NDArray
+
+from torchborg.box import Box
+from torchborg.cosmology import Cosmology
+from torchborg.errors import require
+from torchborg.runs.header import input_files
+from torchborg.runs.mock import draw_mock
+from torchborg.runs.store import replacing, write_tree
+from torchborg.settings import Settings
+from torchborg.survey.build import build_survey
+from torchborg.survey.selection import Selection
+
+FILES = ("galaxies.fits", "completeness.fits", "truth.h5")
+
+
+def write_mock(settings: Settings) -> str:
+    """Draw a mock of the experiment's survey into run_dir; return an account of it."""
+    folder = Path(settings.run_dir).expanduser()
+    galaxy_file, mask_file, truth_file = paths = [folder / name for name in FILES]
+    for path in paths:
+        require(not path.exists(), f"{path} exists already. Choose another run_dir.")
+    require(len(settings.named_catalogues()) == 1, "`mock` writes one catalogue, and this experiment has several.")
+    input_files(settings)
+
+    # The mock has no weights, so its response is that of the weighted survey. Every voxel that the
+    # footprint touches gets galaxies, so that the files suit any grid.
+    settings = replace(settings, weighted_counts=True, mock=replace(settings.mock, enabled=True))
+    cosmology = Cosmology(**asdict(settings.cosmology))
+    survey, caps = build_survey(settings, cosmology, coverage=0)
+    survey, truth = draw_mock(settings, survey)
+
+    random, catalogues = np.random.default_rng([settings.mock.seed, 1]), iter(survey.catalogues)
+    positions = np.vstack(
+        [
+            place_galaxies(survey.box, np.repeat(shell.voxels, shell.counts.astype(int)), cap.selection, random)
+            for cap in caps
+            for shell in (next(catalogues) for _ in range(cap.shells))
+        ]
+    )
+    ra, dec = healpy.vec2ang(positions, lonlat=True)
+    redshifts = 1 / cosmology.scale_factor(np.linalg.norm(positions, axis=1)) - 1
+    masks = [cap.selection.completeness for cap in caps]
+
+    with replacing(galaxy_file) as scratch:
+        table = Table({"RA": ra, "DEC": dec, "Z": redshifts}, units={"RA": "deg", "DEC": "deg"})
+        table.write(scratch, format="fits", overwrite=True)
+    with replacing(mask_file) as scratch:
+        frame = "G" if masks[0].frame == "galactic" else "C"
+        healpy.write_map(scratch, sum(m.values for m in masks), coord=frame, dtype=np.float32, overwrite=True)
+    write_tree(truth_file, {"box": asdict(survey.box), "truth": truth})
+
+    z_min, z_max = survey.catalogues[0].z_range[0], survey.catalogues[-1].z_range[1]
+    options = (f"galaxies={galaxy_file}", f"mask={mask_file}", f"z_min={max(z_min, 0):.6g}", f"z_max={z_max:.6g}")
+    return (
+        f"Wrote {len(positions):,} galaxies, their mask and the true fields into {folder}. To sample them:\n"
+        f"  torchborg sample experiment=custom {shlex.join(options)} cell={settings.cell:g}"
+    )
+
+
+def place_galaxies(box: Box, voxels: NDArray, selection: Selection, random: np.random.Generator) -> NDArray:
+    """One position in Mpc/h in each of the voxels, drawn from the selection there.
+
+    Each is the best of 32 uniform candidates in an exponential race, which picks a candidate in
+    proportion to its selection. A voxel where none lands in the survey tries again.
+    """
+    positions, waiting = np.full((len(voxels), 3), np.nan), np.arange(len(voxels))
+    for _ in range(50):
+        for rows in np.array_split(waiting, 1 + len(waiting) // 2**14):
+            candidates = box.centres(voxels[rows])[:, None] + (random.random((len(rows), 32, 3)) - 0.5) * box.cell
+            scores = selection.at(candidates, width=1e-6)[0] / random.exponential(size=(len(rows), 32))
+            found = scores.max(1, initial=0) > 0
+            positions[rows[found]] = candidates[found, scores[found].argmax(1)]
+        waiting = np.flatnonzero(np.isnan(positions[:, 0]))
+    return np.delete(positions, waiting, axis=0)
