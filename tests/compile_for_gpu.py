@@ -8,15 +8,22 @@ from triton.compiler import ASTSource
 
 from torchborg.kernels import cuda, cuda_loops
 
-CONSTANTS = {"n_x": 240, "n_y": 192, "n_z": 160, "block": cuda.BLOCK, "supersampling": 2, "has_region": True, "softened": True}
+CONSTANTS = {
+    "n_x": 240,
+    "n_y": 192,
+    "n_z": 160,
+    "block": cuda.BLOCK,
+    "supersampling": 2,
+    "has_region": True,
+    "softened": True,
+}
 SCALARS = {"count": "i32", "first_slab": "i32", "first_plane": "i32", "softening": "fp32"}
 
 kernels = (cuda_loops.lattice_particles, cuda_loops.loose_particles)
 for kernel, dtype, adjoint in itertools.product(kernels, ("fp32", "fp64"), (False, True)):
     constants = {"adjoint": adjoint} | {k: v for k, v in CONSTANTS.items() if k in kernel.arg_names}
     signature = {
-        name: "constexpr" if name in constants else SCALARS.get(name, f"*{dtype}")
-        for name in kernel.arg_names
+        name: "constexpr" if name in constants else SCALARS.get(name, f"*{dtype}") for name in kernel.arg_names
     }
     compiled = triton.compile(ASTSource(kernel, signature, constants), target=GPUTarget("cuda", 90, 32))
     assert compiled.asm["cubin"]

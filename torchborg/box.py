@@ -65,9 +65,7 @@ class Box:
     def wavevectors(self) -> tuple[NDArray, ...]:
         """Components of k in h/Mpc; they broadcast to the shape of a field's `rfftn`."""
         transforms = (np.fft.fftfreq, np.fft.fftfreq, np.fft.rfftfreq)
-        return np.ix_(
-            *(2 * np.pi * f(n, cell) for f, n, cell in zip(transforms, self.shape, self.cell, strict=True))
-        )
+        return np.ix_(*(2 * np.pi * f(n, cell) for f, n, cell in zip(transforms, self.shape, self.cell, strict=True)))
 
     def wavenumbers(self) -> NDArray:
         """|k| in h/Mpc for each mode of a field's `rfftn`."""

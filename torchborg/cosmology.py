@@ -107,9 +107,7 @@ def eisenstein_hu(k: NDArray, matter: float, baryon_share: float) -> NDArray:
 
     z_equality = 2.50e4 * matter / theta**4  # 2
     k_equality = 7.46e-2 * matter / theta**2  # 3
-    drag_factor = 1 + 0.313 * matter**-0.419 * (1 + 0.607 * matter**0.674) * baryons ** (
-        0.238 * matter**0.223
-    )
+    drag_factor = 1 + 0.313 * matter**-0.419 * (1 + 0.607 * matter**0.674) * baryons ** (0.238 * matter**0.223)
     z_drag = 1291 * matter**0.251 / (1 + 0.659 * matter**0.828) * drag_factor  # 4
     r_equality, r_drag = (31.5e3 * baryons / theta**4 / z for z in (z_equality, 1 + z_drag))  # 5
     sound_log = np.log((np.sqrt(1 + r_drag) + np.sqrt(r_drag + r_equality)) / (1 + np.sqrt(r_equality)))

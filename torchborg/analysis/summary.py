@@ -10,8 +10,24 @@ from torchborg.runs.run import Run
 from torchborg.runs.spectra import Bands
 
 HIGHEST_RHAT, FEWEST_EFFECTIVE = 1.1, 20
-JUDGED = ("log_likelihood", "power", "linear_bias", "bias_coefficients", "dispersion", "foreground", "mean_density")
-UNSUMMARISED = ("voxel_density", "parameters", "step_size", "acceptance", "block_acceptance", "energy_error", "gradients")
+JUDGED = (
+    "log_likelihood",
+    "power",
+    "linear_bias",
+    "bias_coefficients",
+    "dispersion",
+    "foreground",
+    "mean_density",
+)
+UNSUMMARISED = (
+    "voxel_density",
+    "parameters",
+    "step_size",
+    "acceptance",
+    "block_acceptance",
+    "energy_error",
+    "gradients",
+)
 
 
 def summarise(run: Run) -> dict[str, Any]:

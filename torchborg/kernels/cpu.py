@@ -84,9 +84,7 @@ def rfftn(field: NDArray) -> NDArray:
 def irfftn(spectrum: NDArray, shape: tuple[int, ...]) -> NDArray:
     """Overwrites the spectrum."""
     threads = torch.get_num_threads()
-    return ducc0.fft.c2r(
-        spectrum, lastsize=shape[-1], forward=False, nthreads=threads, allow_overwriting_input=True
-    )
+    return ducc0.fft.c2r(spectrum, lastsize=shape[-1], forward=False, nthreads=threads, allow_overwriting_input=True)
 
 
 def fft(lines: NDArray, axis: int, forward: bool, out: NDArray) -> None:
@@ -113,7 +111,9 @@ def paint_slabs(psi: NDArray, first_slab: int, rows: slice, plan: Any, canvas: N
     return cpu_loops.paint_slabs(psi, *_slab_arguments(first_slab, rows, plan), canvas, first_plane)
 
 
-def pull_slabs(psi: NDArray, first_slab: int, rows: slice, plan: Any, canvas: NDArray, softening: float, out: NDArray) -> None:
+def pull_slabs(
+    psi: NDArray, first_slab: int, rows: slice, plan: Any, canvas: NDArray, softening: float, out: NDArray
+) -> None:
     """Write ∂L/∂Ψ into `out`, given the cotangent of the density."""
     cpu_loops.pull_slabs(psi, *_slab_arguments(first_slab, rows, plan), canvas, softening, out)
 

@@ -183,7 +183,11 @@ def paint_slabs(
     psi: NDArray, first_slab: int, first_row: int, end_row: int, axes: Any, supersampling: int,
     needed: NDArray, constants: NDArray, canvas: NDArray, first_plane: int,
 ) -> bool:  # fmt: skip
-    grid, space, cone = physics.read_grid(constants), physics.read_space(constants), physics.read_cone(constants)
+    grid, space, cone = (
+        physics.read_grid(constants),
+        physics.read_space(constants),
+        physics.read_cone(constants),
+    )
     cells, offsets, origin = canvas.reshape(-1), corner_offsets(canvas), psi.dtype.type(first_plane)
     index, t, epochs = scratch(psi.shape[3], psi)
     for slab in range(len(psi)):
@@ -206,7 +210,11 @@ def pull_slabs(
     psi: NDArray, first_slab: int, first_row: int, end_row: int, axes: Any, supersampling: int,
     needed: NDArray, constants: NDArray, canvas: NDArray, softening: float, out: NDArray,
 ) -> None:  # fmt: skip
-    grid, space, cone = physics.read_grid(constants), physics.read_space(constants), physics.read_cone(constants)
+    grid, space, cone = (
+        physics.read_grid(constants),
+        physics.read_space(constants),
+        physics.read_cone(constants),
+    )
     cells, offsets, origin = canvas.reshape(-1), corner_offsets(canvas), psi.dtype.type(0)
     index, t, epochs = scratch(psi.shape[3], psi)
     near, slopes, _ = scratch(psi.shape[3], psi)

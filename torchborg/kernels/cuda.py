@@ -70,7 +70,9 @@ def paint_slabs(psi: Tensor, first_slab: int, rows: slice, plan: Any, canvas: Te
     return True
 
 
-def pull_slabs(psi: Tensor, first_slab: int, rows: slice, plan: Any, canvas: Tensor, softening: float, out: Tensor) -> None:
+def pull_slabs(
+    psi: Tensor, first_slab: int, rows: slice, plan: Any, canvas: Tensor, softening: float, out: Tensor
+) -> None:
     _launch_slabs(psi, first_slab, plan, canvas, 0, softening, out=out, adjoint=True)
 
 
@@ -83,7 +85,14 @@ def pull_particles(positions: Tensor, constants: Tensor, canvas: Tensor, out: Te
 
 
 def _launch_slabs(
-    psi: Tensor, first_slab: int, plan: Any, canvas: Tensor, first_plane: int, softening: float, out: Tensor, adjoint: bool
+    psi: Tensor,
+    first_slab: int,
+    plan: Any,
+    canvas: Tensor,
+    first_plane: int,
+    softening: float,
+    out: Tensor,
+    adjoint: bool,
 ) -> None:
     _launch(
         cuda_loops.lattice_particles,

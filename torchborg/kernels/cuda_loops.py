@@ -9,7 +9,6 @@ import triton.language as tl
 from torchborg.kernels import physics as source
 
 # Triton evaluates annotations as it compiles, and refuses other globals: these are quoted.
-# ruff: noqa: UP037
 
 
 @triton.jit

@@ -14,9 +14,7 @@ TINY = 1e-8  # (Mpc/h)²: a particle exactly at the observer has no line of sigh
 Profile = Callable[[NDArray], NDArray]
 
 
-def frame_constants(
-    box: Box, mass: float, growth: Profile = np.ones_like, rate: Profile = np.zeros_like
-) -> NDArray:
+def frame_constants(box: Box, mass: float, growth: Profile = np.ones_like, rate: Profile = np.zeros_like) -> NDArray:
     """Constants for particles of one mass, given D and f as functions of distance in Mpc/h.
 
     D and f become polynomials, which vectorise where a table would not.

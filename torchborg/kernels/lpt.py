@@ -34,7 +34,14 @@ class Plan:
     """
 
     def __init__(
-        self, box: Box, supersampling: int, amplitude: np.ndarray, growth: Profile, rate: Profile, region: Tensor | None, like: Tensor
+        self,
+        box: Box,
+        supersampling: int,
+        amplitude: np.ndarray,
+        growth: Profile,
+        rate: Profile,
+        region: Tensor | None,
+        like: Tensor,
     ) -> None:
         view = backend_for(like).view
         self.box, self.supersampling = box, supersampling

@@ -7,4 +7,13 @@ from torchborg.nn.likelihood import Overdispersed, Poisson, RobustPoisson
 from torchborg.nn.linear import LinearField
 from torchborg.nn.lpt import LPT
 
-__all__ = ["CIC", "LPT", "Foregrounds", "LinearField", "Overdispersed", "Poisson", "QuadraticBias", "RobustPoisson"]
+__all__ = [
+    "CIC",
+    "LPT",
+    "Foregrounds",
+    "LinearField",
+    "Overdispersed",
+    "Poisson",
+    "QuadraticBias",
+    "RobustPoisson",
+]

@@ -101,7 +101,9 @@ class LPT(nn.Module):
         self.box.check_field(field.shape, "linear field")
         key = (field.dtype, field.device)
         if key not in self._plans:
-            self._plans[key] = Plan(self.box, self.supersampling, self._amplitude, self._growth, self._rate, self.region, field)
+            self._plans[key] = Plan(
+                self.box, self.supersampling, self._amplitude, self._growth, self._rate, self.region, field
+            )
         return self._plans[key]
 
     def extra_repr(self) -> str:

@@ -30,9 +30,16 @@ def slices(run: Run, field: str) -> Figure:
         first = ("Truth", cut(run.truth[field]), contrast, "δ")
     else:
         counts = np.where(cut(observed), cut(run.survey.on_grid("counts")), np.nan)
-        style = {"cmap": colormaps["Greys"].with_extremes(bad="#dfe8f0"), "vmax": np.nanquantile(counts, 0.99)}
+        style = {
+            "cmap": colormaps["Greys"].with_extremes(bad="#dfe8f0"),
+            "vmax": np.nanquantile(counts, 0.99),
+        }
         first = ("Galaxies", counts, style, "galaxies in a voxel")
-    panels = [first, ("Posterior mean", mean, contrast, "δ"), ("Standard deviation", std, {"cmap": "viridis"}, "σ(δ)")]
+    panels = [
+        first,
+        ("Posterior mean", mean, contrast, "δ"),
+        ("Standard deviation", std, {"cmap": "viridis"}, "σ(δ)"),
+    ]
 
     figure = Figure(figsize=(WIDTH, 1.7 + 3.3 * min(np.ptp(edges[1]) / np.ptp(edges[0]), 2)), layout="constrained")
     all_axes = figure.subplots(1, 3, sharey=True)

@@ -61,7 +61,14 @@ class Chain:
                 raise SamplerError("The log-posterior is not finite at the start. A bias layer must stay positive.")
         vectors = torch.stack([tracer.vector() for tracer in tracers])
         metrics = torch.eye(vectors.shape[1]).to(vectors).repeat(len(tracers), 1, 1)
-        return ChainState(0, white_noise, vectors, metrics, self.kernel.step_size, vectors.new_full((len(tracers),), BLOCK_STEP))
+        return ChainState(
+            0,
+            white_noise,
+            vectors,
+            metrics,
+            self.kernel.step_size,
+            vectors.new_full((len(tracers),), BLOCK_STEP),
+        )
 
     def advance(self, state: ChainState) -> tuple[ChainState, dict[str, Tensor], dict[str, NDArray]]:
         """The next state, its fields, and its row of the traces."""

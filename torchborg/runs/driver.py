@@ -31,7 +31,12 @@ def sample(settings: Settings, quiet: bool = False) -> Run:
     fabric.to_device(posterior)
     chains = [Chain(posterior, kernel, settings.warmup, settings.seed, n) for n in range(settings.chains)]
     if not quiet:
-        print(header.survey, f"{'Resuming' if resuming else 'Starting'} {folder} on {fabric.device}", sep="\n", flush=True)
+        print(
+            header.survey,
+            f"{'Resuming' if resuming else 'Starting'} {folder} on {fabric.device}",
+            sep="\n",
+            flush=True,
+        )
 
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -54,7 +59,11 @@ def _fabric(device: str) -> Fabric:
     index, present = int(match[1] or 0), torch.cuda.device_count()
     on_gpu = device.startswith("cuda") or (device == "auto" and present > 0)
     require(index < present or not on_gpu, f"device={device}, but PyTorch sees {present} GPUs. Try device=cpu.")
-    fabric = Fabric("cuda" if on_gpu else "cpu", devices=[index] if on_gpu else 1, plugins=LightningEnvironment())
+    fabric = Fabric(
+        accelerator="cuda" if on_gpu else "cpu",
+        devices=[index] if on_gpu else 1,
+        plugins=LightningEnvironment(),
+    )
     fabric.launch()
     return fabric
 

@@ -35,7 +35,10 @@ class Measurer:
             likelihood = tracer.likelihood(tracer.intensity(part))
             rows.append({"log_likelihood": likelihood, "linear_bias": bias, **tracer.summary()})
         measured = {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
-        measured |= {"power": self.bands.power(fields["white_noise"]), "voxel_density": density.take(self.probes)}
+        measured |= {
+            "power": self.bands.power(fields["white_noise"]),
+            "voxel_density": density.take(self.probes),
+        }
         return {name: value.cpu().numpy() for name, value in measured.items()}
 
 

@@ -46,7 +46,10 @@ def draw_mock(settings: Settings, survey: Survey) -> tuple[Survey, dict[str, Any
     truth["dispersion"] = np.full(len(catalogues), mock.dispersion)
     for name in ("log_likelihood", "mean_density"):  # these describe the counts that were replaced
         truth.pop(name, None)
-    account = (*survey.account, f"The counts below are a mock, drawn from the model with mock.seed={mock.seed}")
+    account = (
+        *survey.account,
+        f"The counts below are a mock, drawn from the model with mock.seed={mock.seed}",
+    )
     return replace(survey, catalogues=tuple(catalogues), account=account), truth
 
 

@@ -59,7 +59,12 @@ def write_mock(settings: Settings) -> str:
     write_tree(truth_file, {"box": asdict(survey.box), "truth": truth})
 
     z_min, z_max = survey.catalogues[0].z_range[0], survey.catalogues[-1].z_range[1]
-    options = (f"galaxies={galaxy_file}", f"mask={mask_file}", f"z_min={max(z_min, 0):.6g}", f"z_max={z_max:.6g}")
+    options = (
+        f"galaxies={galaxy_file}",
+        f"mask={mask_file}",
+        f"z_min={max(z_min, 0):.6g}",
+        f"z_max={z_max:.6g}",
+    )
     return (
         f"Wrote {len(positions):,} galaxies, their mask and the true fields into {folder}. To sample them:\n"
         f"  torchborg sample experiment=custom {shlex.join(options)} cell={settings.cell:g}"

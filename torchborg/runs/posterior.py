@@ -46,7 +46,12 @@ class Posterior(nn.Module):
                 box,
                 catalogue,
                 build("bias", settings.bias),
-                build("likelihood", settings.likelihood, torch.tensor(catalogue.counts), torch.tensor(catalogue.patch)),
+                build(
+                    "likelihood",
+                    settings.likelihood,
+                    torch.tensor(catalogue.counts),
+                    torch.tensor(catalogue.patch),
+                ),
             )
             for catalogue in survey.catalogues
         )

@@ -11,7 +11,12 @@ class ChainProgress(Progress):
     """Shows one chain. The time left follows from the latest iterations, since early ones are short."""
 
     def __init__(self, name: str, done: int, total: int, quiet: bool) -> None:
-        columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TextColumn("{task.fields[note]}"))
+        columns = (
+            TextColumn("{task.description}"),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TextColumn("{task.fields[note]}"),
+        )
         console = Console(stderr=True, quiet=quiet, soft_wrap=True)
         super().__init__(*columns, console=console, disable=not console.is_terminal, refresh_per_second=2)
         self.name, self.times = name, [time.monotonic()]

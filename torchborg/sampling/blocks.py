@@ -11,7 +11,9 @@ from torchborg.sampling.target import LogDensity, Transition
 STEPS = (3, 8)  # leapfrog steps in an update, drawn evenly from this range
 
 
-def update_block(log_density: LogDensity, position: Tensor, scale: Tensor, step_size: float, generator: torch.Generator) -> Transition:
+def update_block(
+    log_density: LogDensity, position: Tensor, scale: Tensor, step_size: float, generator: torch.Generator
+) -> Transition:
     """One Pyro HMC update of a float64 block on the CPU, with the inverse mass scale · scaleᵀ.
 
     The kernel is made anew each time, so it holds no energy from before the field moved. Pyro

@@ -53,12 +53,19 @@ def build_survey(settings: SurveySettings, cosmology: Cosmology, coverage: float
         catalogues += _split_into_shells(box, cap, cosmology, settings, voxels, counts, response, maps)
 
     if kept := sum(len(cap.galaxies or ()) for cap in caps):
-        account.append(f"Galaxies used: {used:,}; dropped in voxels that the survey covers by half or less: {kept - used:,}")
+        account.append(
+            f"Galaxies used: {used:,}; dropped in voxels that the survey covers by half or less: {kept - used:,}"
+        )
     return Survey(box, tuple(catalogues), tuple(templates), tuple(account)), caps
 
 
 def _grid_templates(
-    box: Box, voxels: NDArray, response: NDArray, cap: Cap, templates: dict[str, SkyMap], settings: SurveySettings
+    box: Box,
+    voxels: NDArray,
+    response: NDArray,
+    cap: Cap,
+    templates: dict[str, SkyMap],
+    settings: SurveySettings,
 ) -> NDArray:
     maps = np.empty((len(templates), len(voxels)))
     for row, (name, template) in zip(maps, templates.items(), strict=True):

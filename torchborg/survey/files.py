@@ -19,7 +19,10 @@ def first_table(path: str | Path, role: str) -> Iterator[fits.BinTableHDU]:
             warnings.filterwarnings("error", "File may have been truncated")
             with fits.open(file, memmap=False) as parts:
                 table = next((p for p in parts if isinstance(p, fits.BinTableHDU | fits.TableHDU)), None)
-                require(table is not None, f"{file} holds no FITS table, or is cut short; it cannot be the {role}.")
+                require(
+                    table is not None,
+                    f"{file} holds no FITS table, or is cut short; it cannot be the {role}.",
+                )
                 yield table
     except InputError:
         raise

@@ -37,7 +37,10 @@ def choose_box(selections: list[Selection], settings: SurveySettings) -> Box:
     else:
         cell, padding = settings.cell, settings.padding
         require(0.01 < cell < np.inf, f"cell must be above 0.01 Mpc/h, not {cell}.")
-        require(LEAST_PADDING <= padding < 1e4, f"padding must be {LEAST_PADDING:g} to 10000 Mpc/h, not {padding}.")
+        require(
+            LEAST_PADDING <= padding < 1e4,
+            f"padding must be {LEAST_PADDING:g} to 10000 Mpc/h, not {padding}.",
+        )
         halves = np.ceil(((high - low + 2 * padding) / cell + 1) / 2).astype(int)
         shape = np.array([2 * next_fast_len(max(half, 2), real=True) for half in halves])
         box = Box(tuple(shape), tuple(shape * cell), tuple(np.round((low + high - (shape - 1) * cell) / 2, 3)))

@@ -45,7 +45,9 @@ def uniform_selection(completeness: SkyMap, near: float, far: float, density: fl
     return Selection(completeness, np.array([near, far]), np.array([density]))
 
 
-def estimate_selection(completeness: SkyMap, near: float, far: float, distances: NDArray, weights: NDArray) -> Selection:
+def estimate_selection(
+    completeness: SkyMap, near: float, far: float, distances: NDArray, weights: NDArray
+) -> Selection:
     """Fit ln n(r) to the galaxies with a cubic spline, by Poisson likelihood."""
     edges = np.linspace(near, far, RADIAL_BINS + 1)
     counts = np.histogram(distances, edges, weights=weights)[0]

@@ -87,7 +87,10 @@ def read_mask(path: str | Path, frame: str | None) -> SkyMap:
     """A completeness map: zero outside the survey. Only ratios between its values matter."""
     mask = read_map(path, "mask", frame, default_frame="equatorial")
     values = np.nan_to_num(mask.values)
-    require(values.min() >= 0, f"{path}: RING pixel {values.argmin()} has the negative completeness {values.min():g}.")
+    require(
+        values.min() >= 0,
+        f"{path}: RING pixel {values.argmin()} has the negative completeness {values.min():g}.",
+    )
     require(values.any(), f"{path}: the completeness is zero everywhere.")
     return replace(mask, values=values)
 

@@ -1,0 +1,94 @@
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import TINY
+
+import torchborg as tb
+from torchborg import cli
+from torchborg.runs.store import read_tree
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["torchborg", *words])
+        cli.main()
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("smaple", "no command 'smaple'"),
+        ("sample experiment=demo sampels=3", "no option sampels. Did you mean samples?"),
+        ("sample experiment=demo +sampels=3", "no option sampels"),
+        ("sample experiment=demo gravity.rds=false", "Did you mean gravity.rsd?"),
+        ("sample experiment=demo samples=many", "Bad option samples"),
+        ("sample experiment=demo sampler.length=long", "Bad option sampler.length"),
+        ("sample experiment=demo sampler.length=-1", "must be positive"),
+        ("sample experiment=demo save_every=0", "save_every must be 1 or more"),
+        ("sample experiment=demo gravity.order=3", "order=3"),
+        ("sample experiment=demo device=tpu", "device must be"),
+        ("sample experiment=demo bias._target_=nowhere.Bias", "Cannot build the bias nowhere.Bias"),
+        ("sample experiment=demo seed=(", "Cannot read the option"),
+        ("sample experiment=dmeo", "Choose from: .*demo"),
+        (
+            "sample experiment=cmass_south data_dir=nowhere",
+            "no file nowhere/cmass_south/galaxies.fits. Set data_dir",
+        ),
+        ("sample", "Give galaxies=FILE"),
+        ("report run_dir=nowhere", "no run in nowhere"),
+    ],
+)
+def test_mistakes_are_one_message_and_leave_nothing(command, tmp_path, capsys, words, message):
+    with pytest.raises(SystemExit, match=message):
+        command(*words.split())
+    assert capsys.readouterr().err == ""
+    assert not list(tmp_path.iterdir())
+
+
+def test_check_prints_the_same_text_and_writes_nothing(command, survey_options, tmp_path):
+    text = command("check", *survey_options)
+    assert "galaxies read: 60,000" in text
+    assert text == command("check", *survey_options)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("folder", ["josé/data (1)", "a,b's", "~/home"])
+def test_paths_need_no_second_quoting(command, monkeypatch, tmp_path, folder):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert "Not converged" in command("sample", *TINY, "samples=0", f"run_dir={folder}")
+    command("report", f"run_dir={folder}")
+    assert (tmp_path / folder.removeprefix("~/") / "report" / "index.html").exists()
+
+
+def test_a_sweep_gives_a_folder_a_job(command):
+    command("sample", *TINY, "seed=1,2", "--multirun", "samples=1", "run_dir=runs/${seed}")
+    assert [tb.open_run(f"runs/{seed}").settings["seed"] for seed in (1, 2)] == [1, 2]
+
+
+def test_mock_files_grid_back_to_the_truth(command):
+    text = command("mock", "experiment=demo", "mock.density=3e-3", "run_dir=my mock")
+    survey = tb.load_survey(tb.configure(*shlex.split(text.splitlines()[-1])[2:], "padding=35"))
+    catalogue, truth = survey.catalogues[0], read_tree("my mock/truth.h5")
+    assert survey.box == tb.Box(**truth["box"])
+    assert (
+        np.corrcoef(catalogue.counts / catalogue.response, truth["truth"]["density"].flat[catalogue.voxels])[0, 1] > 0.8
+    )
+    assert np.median(catalogue.response) == pytest.approx(3e-3 * 15.6**3, rel=0.1)
+    with pytest.raises(SystemExit, match="exists already"):
+        command("mock", "experiment=demo", "run_dir=my mock")
+
+
+def test_help_loads_no_heavy_library():
+    script = "import sys, torchborg.cli as c; sys.argv = ['t', 'sample', '--help']\ntry: c.main()\nfinally: assert 'torch' not in sys.modules"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "cmass_south" in result.stdout

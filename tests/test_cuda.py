@@ -1,0 +1,60 @@
+"""The Triton back end against the Numba one: on the GPU where there is one, and interpreted otherwise."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import TINY, linear_field, relative_error, value_and_pullback
+
+import torchborg as tb
+
+pytest.importorskip("triton")
+ON_GPU = torch.cuda.is_available()
+BOX, COSMOLOGY = tb.Box((10, 6, 7), (300.0, 100.0, 110.0), (-90.0, 200.0, -30.0)), tb.Cosmology()
+REGION = torch.zeros(BOX.shape, dtype=torch.bool)
+REGION[2:4, 1:3, 6] = True
+
+LAYERS = {
+    "linear": lambda: tb.LinearField(BOX, COSMOLOGY),
+    "lpt": lambda: tb.LPT(BOX, COSMOLOGY),
+    "plain": lambda: tb.LPT(BOX, COSMOLOGY, supersampling=1, rsd=False, a=0.5),
+    "region": lambda: tb.LPT(BOX, COSMOLOGY, region=REGION),
+    "softened": lambda: lambda delta: tb.LPT(BOX, COSMOLOGY)(delta, softening=2.0),
+    "particles": lambda: lambda delta: tb.CIC(BOX)(tb.LPT(BOX, COSMOLOGY).particles(delta)[0]),
+}
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-7), (torch.float32, 1e-4)])
+@pytest.mark.parametrize("name", LAYERS)
+def test_triton_agrees_with_numba(monkeypatch, name, dtype, tolerance):
+    from torchborg.kernels import backend, cuda
+
+    delta, cotangent = linear_field(BOX, dtype), torch.randn(BOX.shape, dtype=dtype)
+    expected = value_and_pullback(LAYERS[name](), delta, cotangent)
+    monkeypatch.setattr(backend, "import_module", lambda _: cuda)
+    monkeypatch.setattr(cuda, "BATCH", 1200)  # several batches, the last one short
+    device = "cuda" if ON_GPU else "cpu"
+    found = value_and_pullback(LAYERS[name](), delta.to(device), cotangent.to(device))
+    for ours, theirs in zip(found, expected, strict=True):
+        assert ours.dtype == dtype
+        assert relative_error(ours, theirs) < tolerance
+
+
+def test_kernels_compile_for_an_h100(tmp_path):
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    script = Path(__file__).with_name("compile_for_gpu.py")
+    result = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("compiled") == 8
+
+
+@pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
+def test_a_run_moves_between_devices(tmp_path):
+    for device, samples in (("cuda", 4), ("cpu", 7), ("cuda", 10)):
+        run = tb.sample(tb.configure(*TINY, f"run_dir={tmp_path}", f"device={device}", f"samples={samples}"))
+    assert run.n_samples == 10
+    assert run.std("density").isfinite().all()
+    assert run.trace("acceptance").mean() > 0.3

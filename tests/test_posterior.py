@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+import torch
+from helpers import TINY, assert_gradient, value_and_pullback
+
+import torchborg as tb
+from torchborg.runs.measure import Measurer
+from torchborg.runs.mock import draw_mock
+from torchborg.runs.spectra import Bands
+
+
+class Exponential(torch.nn.Module):
+    """A user's bias layer that declares no reach."""
+
+    def __init__(self, slope=1.0):
+        super().__init__()
+        self.slope = torch.nn.Parameter(torch.tensor(slope))
+
+    def forward(self, delta):
+        return (self.slope * delta.clamp(max=3)).exp()
+
+
+class Affine(torch.nn.Module):
+    reach = 1
+
+    def forward(self, delta):
+        return 5 + 3 * delta
+
+
+@pytest.fixture(scope="module")
+def model(survey_options, smooth_survey):
+    template = f"+templates.east.path={smooth_survey}/east.fits"
+    settings = tb.configure(*survey_options, template, "shells=2", "dtype=float64", "padding=100")
+    return tb.Posterior(settings, tb.load_survey(settings))
+
+
+def test_compact_lists_and_the_region_change_nothing(model):
+    def on_the_whole_grid(noise):
+        density, total = model.gravity(model.linear(noise)), -0.5 * noise.square().sum()
+        for tracer, catalogue in zip(model.tracers, model.survey.catalogues, strict=True):
+            intensity = tracer.response * tracer.bias(density).flatten()[catalogue.voxels]
+            total = total + tracer.likelihood(tracer.foregrounds(intensity))
+            total = total + sum(layer.log_prior() for layer in tracer.children())
+        return total
+
+    noise = torch.randn(model.survey.box.shape).double()
+    assert model.observe.region.float().mean() < 0.3
+    torch.testing.assert_close(
+        value_and_pullback(model, noise, None), value_and_pullback(on_the_whole_grid, noise, None)
+    )
+
+
+def test_gradients_in_the_field_and_the_parameters(model):
+    noise, vectors = (
+        torch.randn(model.survey.box.shape).double(),
+        torch.stack([t.vector() for t in model.tracers]),
+    )
+    assert_gradient(model, noise, tolerance=1e-4)
+    assert_gradient(lambda x: model(noise, x), vectors + 0.01)
+
+
+def test_mock_counts_have_the_asked_mean_and_variance():
+    flat = "mock.bias.cholesky=[0,0,0,0,0,0,0,0,0,0,0,0,0,0]"
+    settings = tb.configure("experiment=demo", flat, "mock.dispersion=0.8", "mock.radius=25")
+    catalogue = tb.load_survey(settings).catalogues[0]
+    assert catalogue.counts.sum() == pytest.approx(catalogue.response.sum(), rel=0.02)
+    assert np.median(catalogue.response) == pytest.approx(3e-4 * 15.6**3)
+    assert np.mean((catalogue.counts - catalogue.response) ** 2 / catalogue.response) == pytest.approx(1.8, rel=0.05)
+
+
+def test_linear_bias_of_a_linear_tracer():
+    settings = tb.configure(*TINY, f"bias._target_={__name__}.Affine", "mock.bias=null")
+    survey, truth = draw_mock(settings, tb.load_survey(settings))
+    assert truth["linear_bias"][0] == pytest.approx(3 / (5 + 3 * truth["density"][survey.observed].mean()), rel=1e-4)
+
+
+def test_band_power_is_one_for_the_prior_and_scatters_as_stated(model):
+    bands = Measurer(model).bands
+    powers = torch.stack([bands.power(torch.randn(model.survey.box.shape)) for _ in range(300)])
+    assert ((powers.mean(0) - 1).abs() < 4 * powers.std(0) / 300**0.5).all()
+    ratio = powers.std(0) / (2 / bands.modes).sqrt()
+    assert ((ratio > 0.5) & (ratio < 1.1)).all()  # a small footprint mixes neighbouring bands, which steadies them
+
+
+def test_band_power_finds_a_wave():
+    box = tb.Box((16, 16, 16), (400.0,) * 3)
+    wave = torch.cos(2 * np.pi * 3 / 400 * torch.tensor(box.axes()[2])).expand(box.shape)  # k = 0.047
+    bands = Bands(box, torch.ones(box.shape, dtype=torch.bool))
+    torch.testing.assert_close(bands.power(wave) * bands.modes, torch.tensor([0, 0, 16**3 / 2, 0, 0, 0]).double())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ("likelihood=poisson",),
+        ("likelihood=robust_poisson", "dtype=float64"),
+        (f"bias._target_={__name__}.Exponential", "+bias.slope=1.3", "mock.bias=null"),
+        (f"bias._target_={__name__}.Affine", "likelihood=robust_poisson", "mock.bias=null"),
+    ],
+    ids=["poisson", "eq10", "own_bias", "no_parameters"],
+)
+def test_other_models_sample_and_report(tmp_path, options):
+    run = tb.sample(tb.configure(*TINY, *options, f"run_dir={tmp_path}"), quiet=True)
+    assert run.trace("acceptance").mean() > 0.3
+    assert (run.trace("parameters").std(0) > 0).all()
+    assert "linear bias" in tb.write_report(run).read_text()

@@ -1,0 +1,173 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import filelock
+import h5py
+import numpy as np
+import pytest
+import torch
+from helpers import TINY
+
+import torchborg as tb
+from torchborg.runs import store
+from torchborg.runs.chain import Chain
+
+
+def sample(folder, *options):
+    return tb.sample(tb.configure(*TINY, f"run_dir={folder}", *options), quiet=True)
+
+
+def assert_same_chain(a, b):
+    np.testing.assert_equal(a.traces(warmup=True), b.traces(warmup=True))
+    assert torch.equal(a.std("density"), b.std("density"))
+    assert torch.equal(torch.stack([*a.samples("white_noise")]), torch.stack([*b.samples("white_noise")]))
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return sample(tmp_path_factory.mktemp("run"))
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    return shutil.copytree(finished.folder, tmp_path / "copy")
+
+
+def test_the_posterior_recovers_a_mock(tmp_path):
+    options = ("z_max=0.34", "mock.radius=10", "cell=20", "sampler.length=2", "warmup=25", "samples=70")
+    summary = tb.summarise(tb.sample(tb.configure("experiment=demo", f"run_dir={tmp_path}", *options), quiet=True))
+    assert summary["recovery"]["density"]["large_scale_correlation"] > 0.8
+    for field in summary["recovery"].values():
+        assert field["residual_variance"] == pytest.approx(1, abs=0.15)
+    for name in ("linear_bias", "dispersion"):
+        found = summary["quantities"][name]
+        assert abs(found["mean"][0] - found["truth"][0]) < 3 * found["std"][0]
+
+
+def test_moments_cover_every_sample_of_every_chain(tmp_path, finished):
+    before = torch.get_rng_state()
+    run = sample(tmp_path, "chains=2", "save_every=1")
+    assert torch.equal(before, torch.get_rng_state())
+    for field in ("density", "white_noise"):
+        fields = torch.stack([*run.samples(field)])
+        assert len(fields) == run.n_samples == 20
+        torch.testing.assert_close((run.mean(field), run.std(field)), (fields.mean(0), fields.std(0)))
+    torch.testing.assert_close(
+        tb.LPT(run.box, tb.Cosmology(), supersampling=1)(tb.LinearField(run.box, tb.Cosmology())(fields[-1])),
+        [*run.samples("density")][-1],
+    )
+    first, second = run.traces()
+    np.testing.assert_equal(first, finished.traces()[0])
+    assert not np.array_equal(first["power"], second["power"])
+
+
+def test_gradient_count_is_the_models(copy, monkeypatch):
+    calls, forward = [], tb.Posterior.forward
+    monkeypatch.setattr(tb.Posterior, "forward", lambda *a, **k: calls.append(1) or forward(*a, **k))
+    before = tb.open_run(copy).gradients
+    assert sample(copy, "samples=14").gradients - before == len(calls) > 0
+
+
+def test_interrupted_chains_equal_an_unbroken_one(tmp_path, finished, monkeypatch):
+    stops, advance = [3, 9, 21], Chain.advance
+
+    def interrupted(chain, state):
+        if stops and state.iteration == stops[0]:
+            stops.pop(0)
+            raise KeyboardInterrupt
+        return advance(chain, state)
+
+    monkeypatch.setattr(Chain, "advance", interrupted)
+    for samples in (0, 0, 6):
+        with pytest.raises(KeyboardInterrupt):
+            sample(tmp_path, "checkpoint_seconds=0")
+        assert tb.open_run(tmp_path).n_samples == samples
+        assert "Not converged" in tb.write_report(tb.open_run(tmp_path)).read_text()
+    assert_same_chain(sample(tmp_path), finished)
+
+
+@pytest.mark.parametrize("kill", [signal.SIGKILL, signal.SIGINT])
+def test_a_killed_job_resumes(tmp_path, finished, kill):
+    options = (*TINY, f"run_dir={tmp_path}", "checkpoint_seconds=0")
+    job = subprocess.Popen([sys.executable, "-m", "torchborg", "sample", *options], stderr=subprocess.PIPE, text=True)
+    while job.poll() is None and not store.checkpoint_path(tmp_path, 0).exists():
+        time.sleep(0.01)
+    job.send_signal(kill)
+    assert "Traceback" not in job.communicate()[1]
+    assert job.returncode != 0
+    assert_same_chain(sample(tmp_path), finished)
+
+
+def test_a_failed_write_keeps_the_last_checkpoint(copy, finished, monkeypatch):
+    write = store._write_group
+
+    def full_disk(group, tree):
+        if "traces" in tree:
+            raise OSError("No space left on device")
+        write(group, tree)
+
+    monkeypatch.setattr(store, "_write_group", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        sample(copy, "samples=15")
+    assert_same_chain(tb.open_run(copy), finished)
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("cosmology.sigma8=0.7", "cosmology.sigma8: the run has 0.8159, the command 0.7"),
+        ("likelihood=poisson", "likelihood._target_"),
+        ("mock.seed=4", "mock.seed"),
+        ("seed=4", "seed: the run has 0"),
+    ],
+)
+def test_another_model_is_refused(copy, finished, option, message):
+    with pytest.raises(tb.InputError, match=message):
+        sample(copy, option)
+    assert_same_chain(tb.open_run(copy), finished)
+
+
+def test_data_may_move_but_not_change(tmp_path, smooth_survey):
+    moved = shutil.copy(smooth_survey / "mask.fits", tmp_path / "moved.fits")
+    sample(tmp_path / "run", f"mask={smooth_survey}/mask.fits", "samples=1")
+    assert sample(tmp_path / "run", f"mask={moved}", "samples=2").n_samples == 2
+    shutil.copy(smooth_survey / "east.fits", moved)
+    with pytest.raises(tb.InputError, match=r"mask: the content of .*moved\.fits"):
+        sample(tmp_path / "run", f"mask={moved}")
+
+
+def test_two_jobs_cannot_write_one_run(copy):
+    with filelock.FileLock(copy / ".lock"), pytest.raises(tb.InputError, match="Another job"):
+        sample(copy, "samples=12")
+
+
+def test_unreadable_runs_are_named(copy, tmp_path):
+    with pytest.raises(tb.InputError, match="no run in"):
+        tb.open_run(tmp_path)
+    store.checkpoint_path(copy, 0).write_bytes(b"damaged")
+    with pytest.raises(tb.InputError, match=r"Cannot read .*checkpoint\.h5"):
+        tb.open_run(copy).mean("density")
+    with h5py.File(copy / "run.h5", "r+") as file:
+        file.attrs["version"] = 99
+    with pytest.raises(tb.InputError, match="version 99"):
+        tb.open_run(copy)
+
+
+def test_report_is_strict_json_and_keeps_names_as_text(tmp_path, smooth_survey):
+    settings = tb.configure(
+        *TINY,
+        f"run_dir={tmp_path}",
+        f"mask={smooth_survey}/mask.fits",
+        f"+templates.t.path={smooth_survey}/east.fits",
+    )
+    settings.templates["<script>$_{$"] = settings.templates.pop("t")
+    page = tb.write_report(tb.sample(settings, quiet=True))
+    assert "<script>" not in page.read_text()
+    assert "&lt;script&gt;" in page.read_text()
+    assert page.read_text().count("data:image/png") == 4
+    summary = json.loads(page.with_name("summary.json").read_text(), parse_constant=pytest.fail)
+    assert (summary["converged"], summary["samples"]) == (False, 10)
