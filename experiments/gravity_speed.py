@@ -84,9 +84,7 @@ def main(side: int = 128) -> None:
         print(f"{name}: relative difference {np.linalg.norm(a - b) / np.linalg.norm(a):.1e}")
     our_time = median_seconds(ours, 15)
     peer_time = median_seconds(lambda: jax.block_until_ready(peer(*arguments)), 5)
-    print(
-        f"{side}³ on {os.cpu_count()} cores: torchborg {our_time:.3f} s, JAX {peer_time:.2f} s, {peer_time / our_time:.1f}×"
-    )
+    print(f"{side}³, {os.cpu_count()} cores: ours {our_time:.3f} s, JAX {peer_time:.2f} s, {peer_time / our_time:.1f}×")
 
 
 if __name__ == "__main__":

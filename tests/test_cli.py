@@ -88,7 +88,14 @@ def test_mock_files_grid_back_to_the_truth(command):
 
 
 def test_help_loads_no_heavy_library():
-    script = "import sys, torchborg.cli as c; sys.argv = ['t', 'sample', '--help']\ntry: c.main()\nfinally: assert 'torch' not in sys.modules"
+    script = """if True:
+        import sys, torchborg.cli
+        sys.argv = ["torchborg", "sample", "--help"]
+        try:
+            torchborg.cli.main()
+        finally:
+            assert "torch" not in sys.modules
+    """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "cmass_south" in result.stdout

@@ -169,6 +169,7 @@ def test_softening_keeps_the_density_and_removes_the_jumps():
     assert soft.diff(n=2, dim=0).norm() < 0.02 * exact.diff(n=2, dim=0).norm()
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf, 1e30])
 def test_wild_fields_do_not_crash(bad):
     delta = linear_field(BOX, torch.float32)

@@ -102,5 +102,5 @@ def test_band_power_finds_a_wave():
 def test_other_models_sample_and_report(tmp_path, options):
     run = tb.sample(tb.configure(*TINY, *options, f"run_dir={tmp_path}"), quiet=True)
     assert run.trace("acceptance").mean() > 0.3
-    assert (run.trace("parameters").std(0) > 0).all()
+    assert run.trace("parameters").diff(dim=0).any(0).all()
     assert "linear bias" in tb.write_report(run).read_text()

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import Any, cast
 
 from hydra import compose, initialize_config_module
@@ -18,8 +18,15 @@ from torchborg.errors import InputError
 from torchborg.settings import Settings
 
 CONFIG_MODULE = "torchborg.conf"
-GROUPS = ("gravity", "bias", "likelihood", "sampler")
 PATH_OVERRIDE = re.compile(r"(\+*(?:[\w.]+\.)?(?:run_dir|data_dir|galaxies|mask|power_table|path))=(.+)", re.S)
+
+
+@dataclass
+class OpenSettings(Settings):
+    """The settings while Hydra composes them: it cannot add an entry to a typed dict."""
+
+    catalogues: dict[str, Any] = field(default_factory=dict)
+    templates: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -42,7 +49,7 @@ class HMCSchema:
 
 
 SCHEMAS = {"gravity": LPTSchema, "sampler": HMCSchema}
-for name, schema in {"settings": Settings, **SCHEMAS}.items():
+for name, schema in {"settings": OpenSettings, **SCHEMAS}.items():
     ConfigStore.instance().store(name=f"{name}_schema", node=schema)
 
 
@@ -53,11 +60,9 @@ def configure(*overrides: str) -> Settings:
 
 
 def to_settings(config: DictConfig) -> Settings:
-    known = {field.name for field in fields(Settings)}
-    for key in set(map(str, config)) - known:  # +key=value gets past the schema
-        raise InputError(_unknown_option(key))
-    groups = {name: OmegaConf.to_container(config[name], resolve=True, throw_on_missing=True) for name in GROUPS}
-    return replace(cast(Settings, OmegaConf.to_object(config)), **cast(dict[str, Any], groups))
+    """Check the whole config against the schema, with the keys that `+name=value` added."""
+    values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    return cast(Settings, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Settings), values)))
 
 
 def quote_path(override: str, sweep: bool = False) -> str:
@@ -91,7 +96,7 @@ def plain_errors() -> Iterator[None]:
 def _unknown_option(key: str) -> str:
     known = [*_keys(OmegaConf.to_container(OmegaConf.structured(Settings))), "experiment"]
     for group, schema in SCHEMAS.items():
-        known += [f"{group}.{field.name}" for field in fields(schema)]
+        known += [f"{group}.{option.name}" for option in fields(schema)]
     if close := difflib.get_close_matches(key, known, n=1, cutoff=0.75):
         return f"There is no option {key}. Did you mean {close[0]}?"
     return f"There is no option {key}." + (f" To add it, write +{key}=…" if "." in key else "")

@@ -11,7 +11,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba import uint64
+from numpy import uint64
 from numpy.typing import NDArray
 
 from torchborg.kernels import physics as source

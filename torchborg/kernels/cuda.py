@@ -97,7 +97,8 @@ def _launch_slabs(
     _launch(
         cuda_loops.lattice_particles,
         psi.numel() // 3,
-        *(canvas, plan.constants, psi, out, *plan.axes, plan.needed, first_slab, first_plane, softening),
+        canvas,
+        *(plan.constants, psi, out, *plan.axes, plan.needed, first_slab, first_plane, softening),
         supersampling=plan.supersampling,
         softened=softening > 0,
         has_region=plan.region is not None,

@@ -112,8 +112,8 @@ def cloud(
 def lattice_particles(
     count: "Any", canvas: "Any", constants: "Any", psi: "Any", out: "Any",
     xs: "Any", ys: "Any", zs: "Any", needed: "Any", first_slab: "Any", first_plane: "Any",
-    softening: "Any", supersampling: tl.constexpr, softened: tl.constexpr, has_region: tl.constexpr, adjoint: tl.constexpr,
-    n_x: tl.constexpr, n_y: tl.constexpr, n_z: tl.constexpr, block: tl.constexpr,
+    softening: "Any", supersampling: tl.constexpr, softened: tl.constexpr, has_region: tl.constexpr,
+    adjoint: tl.constexpr, n_x: tl.constexpr, n_y: tl.constexpr, n_z: tl.constexpr, block: tl.constexpr,
 ) -> None:  # fmt: skip
     """Paint slabs of the lattice from Ψ, or write their ∂L/∂Ψ into `out`."""
     row_size: tl.constexpr = n_z * supersampling

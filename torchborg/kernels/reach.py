@@ -1,6 +1,5 @@
 """How far each particle would have to move to touch a region."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,7 +18,7 @@ def squared_clearance(box: Box, region: Tensor) -> Tensor:
     for axis, cell in enumerate(box.cell):
         n = box.shape[axis]
         extended = squared.index_select(axis, torch.arange(-HORIZON - 1, n + HORIZON + 2) % n)
-        for offset in np.arange(-HORIZON - 1, HORIZON + 3):
+        for offset in range(-HORIZON - 1, HORIZON + 3):
             gap = max(offset - 2, -offset - 1, 0) * cell
             torch.minimum(squared, extended.narrow(axis, offset + HORIZON + 1, n) + gap**2, out=squared)
     return squared

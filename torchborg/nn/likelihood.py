@@ -27,11 +27,11 @@ class CountLikelihood(nn.Module):
         require(counts.isfinite().all() and (counts >= 0).all(), "Counts must be finite and not negative.")
         self.shape = counts.shape
         counts = counts.flatten()
-        labels, patch = patch.flatten().unique(return_inverse=True)
+        labels, index = patch.flatten().unique(return_inverse=True)
         self.register_buffer("occupied", counts.nonzero()[:, 0])
         self.register_buffer("counts", counts[self.occupied])
-        self.register_buffer("patch", patch)
-        self.register_buffer("totals", counts.new_zeros(len(labels)).index_add(0, patch, counts))
+        self.register_buffer("patch", index)
+        self.register_buffer("totals", counts.new_zeros(len(labels)).index_add(0, index, counts))
 
     def flat(self, intensity: Tensor) -> Tensor:
         require(

@@ -18,8 +18,8 @@ from torchborg.sampling.tuning import checked_step, curvature, tuned_step, white
 START_AMPLITUDE = 0.1  # of the first field: one of full amplitude keeps false structure for long
 HELD_ITERATIONS = 6  # about 200 gradients, in which the bias stays at its starting values
 SETTLING_SHARE = 0.4  # of warm-up, before the Metropolis test begins
-PARAMETER_FREQUENCY = 3.0  # of the parameters in a trajectory, with the field held still
-SOFTENING = 9.0  # Mpc/h per unit step: about twice as far as a particle moves between gradients
+PARAMETER_FREQUENCY = 5.0  # of the parameters in a trajectory, with the field held still
+SOFTENING = 15.0  # Mpc/h per unit step: about three times as far as a particle moves between gradients
 BLOCK_STEP, BLOCK_ACCEPTANCE = 0.2, 0.8
 
 

@@ -57,7 +57,7 @@ class Posterior(nn.Module):
         )
         region = torch.zeros(box.shape, dtype=torch.bool)
         for tracer in self.tracers:
-            region.view(-1)[tracer.read] = True
+            region.view(-1).index_fill_(0, tracer.get_buffer("read").flatten(), True)
         near = self.gravity
         if "region" in inspect.signature(type(near)).parameters and not region.all():
             near = build("gravity", {**settings.gravity, "region": region}, box, cosmology)

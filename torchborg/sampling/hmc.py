@@ -23,7 +23,7 @@ class HMC:
 
     Attributes:
         step_size: The time per gradient at which tuning starts.
-        length: The mean time of a trajectory; each lies within half of it either way.
+        length: The mean time of a trajectory; each takes 1/4 to 7/4 of it.
         target_acceptance: What tuning aims at.
         max_gradients: The most that a trajectory of the mean length may take.
     """
@@ -54,7 +54,7 @@ class HMC:
         """
         jitter, threshold = torch.rand(2, generator=generator, device=generator.device).tolist()
         length = min(self.length, SETTLING_LENGTH) if settling else self.length
-        steps = max(1, round(min(length / step_size, self.max_gradients) * (0.5 + jitter) / len(DRIFTS)))
+        steps = max(1, round(min(length / step_size, self.max_gradients) * (0.25 + 1.5 * jitter) / len(DRIFTS)))
         momentum, proposal = torch.empty_like(position).normal_(generator=generator), position.clone()
         error = float(integrate(log_density, proposal, momentum, len(DRIFTS) * step_size, steps))
 
