@@ -8,20 +8,13 @@ from triton.compiler import ASTSource
 
 from torchborg.kernels import cuda, cuda_loops
 
-CONSTANTS = {
-    "n_x": 240,
-    "n_y": 192,
-    "n_z": 160,
-    "block": cuda.BLOCK,
-    "supersampling": 2,
-    "has_region": True,
-    "softened": True,
-}
+SIZES = {"n_x": 240, "n_y": 192, "n_z": 160, "block": cuda.BLOCK}
 SCALARS = {"count": "i32", "first_slab": "i32", "first_plane": "i32", "softening": "fp32"}
 
 kernels = (cuda_loops.lattice_particles, cuda_loops.loose_particles)
-for kernel, dtype, adjoint in itertools.product(kernels, ("fp32", "fp64"), (False, True)):
-    constants = {"adjoint": adjoint} | {k: v for k, v in CONSTANTS.items() if k in kernel.arg_names}
+for kernel, dtype, adjoint, plain in itertools.product(kernels, ("fp32", "fp64"), (False, True), (False, True)):
+    switches = {"adjoint": adjoint, "has_region": not plain, "softened": not plain, "supersampling": 2 - plain}
+    constants = {name: value for name, value in (SIZES | switches).items() if name in kernel.arg_names}
     signature = {
         name: "constexpr" if name in constants else SCALARS.get(name, f"*{dtype}") for name in kernel.arg_names
     }

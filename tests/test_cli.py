@@ -43,6 +43,10 @@ def command(monkeypatch, capsys, tmp_path):
             "sample experiment=cmass_south data_dir=nowhere",
             "no file nowhere/cmass_south/galaxies.fits. Set data_dir",
         ),
+        ("sample experiment=demo bias=null", "name of one of its choices"),
+        ("sample experiment=demo weights=A", "takes a list"),
+        ("sample experiment=demo z_min=null", "A mock needs z_min"),
+        ("sample experiment=demo +templates.a.pth=x", "no option templates.a.pth"),
         ("sample", "Give galaxies=FILE"),
         ("report run_dir=nowhere", "no run in nowhere"),
     ],
@@ -74,9 +78,13 @@ def test_a_sweep_gives_a_folder_a_job(command):
     assert [tb.open_run(f"runs/{seed}").settings["seed"] for seed in (1, 2)] == [1, 2]
 
 
-def test_mock_files_grid_back_to_the_truth(command):
-    text = command("mock", "experiment=demo", "mock.density=3e-3", "run_dir=my mock")
-    survey = tb.load_survey(tb.configure(*shlex.split(text.splitlines()[-1])[2:], "padding=35"))
+def test_mock_files_grid_back_to_the_truth(command, smooth_survey):
+    template = f"+templates.east.path={smooth_survey}/east.fits"
+    text = command("mock", "experiment=demo", "mock.density=3e-3", "run_dir=my mock", "cosmology.omega_m=0.3", template)
+    command(*shlex.split(text.splitlines()[-1])[1:], "warmup=15", "samples=0", "sampler.length=0.05")
+    run = tb.open_run("my mock/run")
+    survey = run.survey
+    assert (run.settings["cosmology"]["omega_m"], survey.template_names) == (0.3, ("east",))
     catalogue, truth = survey.catalogues[0], read_tree("my mock/truth.h5")
     assert survey.box == tb.Box(**truth["box"])
     assert (

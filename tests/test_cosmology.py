@@ -21,6 +21,10 @@ def test_agrees_with_borg(reference):
         assert relative_error(function(table["a"]), table[name]) < 1e-4
 
 
+def test_runs_have_the_default_cosmology():
+    assert vars(tb.configure().cosmology) == vars(tb.Cosmology())
+
+
 @given(omega_m=st.floats(0.1, 1), z=st.floats(0.001, 20))
 def test_distances_agree_with_astropy_and_invert(omega_m, z):
     cosmology = tb.Cosmology(omega_m=omega_m)

@@ -151,6 +151,13 @@ def test_used_layers_copy_and_fuse():
         assert torch.equal(clone(linear(noise)), expected[0])
 
 
+def test_edited_settings_take_effect():
+    gravity, delta = tb.LPT(BOX, COSMOLOGY), linear_field(BOX)
+    gravity(delta)
+    gravity.rsd = False
+    assert torch.equal(gravity(delta), tb.LPT(BOX, COSMOLOGY, rsd=False)(delta))
+
+
 def test_softening_keeps_the_density_and_removes_the_jumps():
     gravity, delta, direction = tb.LPT(BOX, COSMOLOGY, rsd=False), linear_field(BOX), linear_field(BOX)
     cotangent = torch.zeros(BOX.shape).double()

@@ -65,6 +65,17 @@ def test_moments_cover_every_sample_of_every_chain(tmp_path, finished):
     assert not np.array_equal(first["power"], second["power"])
 
 
+def test_a_chain_depends_only_on_the_seed_and_its_number(tmp_path, copy):
+    sample(tmp_path / "both", "chains=2", "samples=3")
+    assert_same_chain(sample(tmp_path / "both"), sample(copy, "chains=2"))
+
+
+def test_a_failed_start_does_not_block_the_corrected_command(tmp_path):
+    with pytest.raises(tb.InputError, match="not finite at the start"):
+        sample(tmp_path, "+likelihood.dispersion=1e38")
+    assert sample(tmp_path, "samples=1").n_samples == 1
+
+
 def test_gradient_count_is_the_models(copy, monkeypatch):
     calls, forward = [], tb.Posterior.forward
     monkeypatch.setattr(tb.Posterior, "forward", lambda *a, **k: calls.append(1) or forward(*a, **k))

@@ -6,7 +6,7 @@ from torchborg.analysis.convergence import ess_and_rhat
 from torchborg.sampling.blocks import update_block
 from torchborg.sampling.hmc import HMC, integrate
 from torchborg.sampling.target import SamplerError, half_square
-from torchborg.sampling.tuning import curvature, tuned_step, whitening
+from torchborg.sampling.tuning import count_rejections, curvature, tuned_step, whitening
 
 KERNEL = HMC(step_size=0.1, length=1.5, target_acceptance=0.7, max_gradients=30)
 WIDTHS = torch.linspace(0.3, 1, 200, dtype=torch.float64)
@@ -17,9 +17,10 @@ def gaussian(x):
 
 
 def tuned_chain(log_density, start, step=0.1, warmup=100, samples=400):
-    generator, position, moves = torch.Generator().manual_seed(1), start, []
+    generator, position, moves, rejections = torch.Generator().manual_seed(1), start, [], 0
     for iteration in range(warmup + samples):
         moves.append(KERNEL.step(log_density, position, step, generator))
+        rejections = count_rejections(rejections, moved=moves[-1].position is not position)
         position = moves[-1].position
         if iteration < warmup:
             step = tuned_step(step, moves[-1].acceptance, KERNEL.target_acceptance, iteration / warmup)
@@ -38,6 +39,16 @@ def test_a_wrong_gradient_leaves_hmc_exact():
 
     draws, _, _ = tuned_chain(softened, torch.zeros(3).double(), step=0.5, warmup=0, samples=4000)
     assert draws.var() == pytest.approx(1, abs=0.08)  # the gradient alone would give 1.67
+
+
+def test_second_chances_leave_a_skewed_target_exact():
+    def log_gamma(x):
+        return (2 * x - x.exp()).sum()  # the logarithm of a Gamma(2) variable
+
+    draws, moves, _ = tuned_chain(log_gamma, torch.zeros(4).double(), step=0.8, warmup=0, samples=6000)
+    assert np.mean([move.gradients > 4 for move in moves]) > 0.3
+    assert draws.exp().mean() == pytest.approx(2, abs=0.06)
+    assert draws.var() == pytest.approx(np.pi**2 / 6 - 1, abs=0.04)
 
 
 def test_the_integrator_is_reversible_and_of_second_order():
@@ -60,9 +71,9 @@ def test_a_nan_wall_is_rejected_counted_and_survived():
     assert 0.05 < step < 3
 
 
-def test_a_collapsed_step_is_an_error():
-    with pytest.raises(SamplerError, match="collapsed"):
-        tuned_chain(lambda x: x.sum() * torch.nan, torch.zeros(2), warmup=300)
+def test_a_stuck_chain_is_an_error():
+    with pytest.raises(SamplerError, match="stuck"):
+        tuned_chain(lambda x: x.sum() * torch.nan, torch.zeros(2))
 
 
 def test_pyro_block_samples_a_correlated_gaussian_and_leaves_the_global_generator():

@@ -90,7 +90,13 @@ def plain_errors() -> Iterator[None]:
         key, reason = getattr(source, "full_key", None), str(source).partition("\n")[0]
         if key and re.match(r"Key '.*' (is )?not in", reason):
             raise InputError(_unknown_option(key)) from None
+        if "ListConfig" in reason:
+            reason = f"it takes a list, such as {key}=[A,B]."
         raise InputError(f"Bad option {key}: {reason}" if key else str(error)) from None
+    except ValueError as error:
+        if str(error).startswith("Config group override"):  # Hydra has no class for this one
+            raise InputError(f"{error}. A group such as bias= takes the name of one of its choices.") from None
+        raise
 
 
 def _unknown_option(key: str) -> str:

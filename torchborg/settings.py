@@ -94,7 +94,7 @@ class Settings(SurveySettings):
     run_dir: str = "runs/run"
     data_dir: str = "data"
     seed: int = 0
-    samples: int = 150
+    samples: int = 125
     warmup: int = 40
     save_every: int = 5
     chains: int = 1

@@ -8,6 +8,7 @@ z_min: 0.45
 z_max: 0.6
 shells: 2
 cell: 15.6
+padding: 40 # only the tips of this wedge come near the faces
 patch_nside: 8
 templates:
   dust:

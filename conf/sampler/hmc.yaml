@@ -3,6 +3,6 @@ defaults:
   - /sampler_schema@_here_
 
 step_size: 0.035
-length: 3.5
-target_acceptance: 0.72
+length: 3.0
+target_acceptance: 0.66
 max_gradients: 512

@@ -10,15 +10,7 @@ from torchborg.runs.run import Run
 from torchborg.runs.spectra import Bands
 
 HIGHEST_RHAT, FEWEST_EFFECTIVE = 1.1, 20
-JUDGED = (
-    "log_likelihood",
-    "power",
-    "linear_bias",
-    "bias_coefficients",
-    "dispersion",
-    "foreground",
-    "mean_density",
-)
+UNJUDGED = ("Q", "foreground_per_map_unit")  # the data cannot fix the one, and the other repeats `foreground`
 UNSUMMARISED = (
     "voxel_density",
     "parameters",
@@ -32,7 +24,10 @@ UNSUMMARISED = (
 
 def summarise(run: Run) -> dict[str, Any]:
     """What summary.json holds; docs/runs.md describes it."""
-    chains = [traces for traces in run.traces() if len(traces["gradients"]) >= FEWEST_SAMPLES]
+    chains = run.traces()
+    # A chain that has only begun would cut the others to its own length.
+    shortest = max([FEWEST_SAMPLES, *(len(chain["gradients"]) / 2 for chain in chains)])
+    chains = [chain for chain in chains if len(chain["gradients"]) >= shortest]
     bands = Bands(run.box, run.observed)
     summary: dict[str, Any] = {
         "converged": False,
@@ -58,8 +53,10 @@ def summarise(run: Run) -> dict[str, Any]:
         if run.truth and name in run.truth:
             values["truth"] = run.truth[name].numpy()
         summary["quantities"][name] = {key: value.tolist() for key, value in values.items()}
-        if name in JUDGED and not (ess.min() >= FEWEST_EFFECTIVE and rhat.max() <= HIGHEST_RHAT):
-            problems.append(f"{name} has {ess.min():.0f} effective samples and R-hat {rhat.max():.2f} at worst")
+        free = np.ptp(pooled, axis=0) != 0  # a parameter may be fixed on purpose; a frozen field shows in the voxels
+        least, highest = ess.min(where=free, initial=np.inf), rhat.max(where=free, initial=1)
+        if name not in UNJUDGED and not (least >= FEWEST_EFFECTIVE and highest <= HIGHEST_RHAT):
+            problems.append(f"{name} has {least:.0f} effective samples and R-hat {highest:.2f} at worst")
 
     ess, rhat = ess_and_rhat([chain["voxel_density"] for chain in chains])
     summary["voxels"] = {"median_ess": np.median(ess), "worst_5_percent_ess": np.quantile(ess, 0.05)}

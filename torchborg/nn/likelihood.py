@@ -64,11 +64,6 @@ class Poisson(CountLikelihood):
         expected = log_mean.exp() * intensity.sum(dtype=torch.float64)
         return self.counts_times_log(intensity) + self.totals.sum() * log_mean - expected
 
-    def normalise(self, intensity: Tensor) -> None:
-        """Start n̄ where the expected total is the observed one."""
-        with torch.no_grad():
-            self.log_mean_density.copy_((self.totals.sum() / intensity.sum()).log())
-
     def summary(self) -> dict[str, Tensor]:
         return {"mean_density": self.log_mean_density.exp()}
 

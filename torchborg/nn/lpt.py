@@ -62,11 +62,12 @@ class LPT(nn.Module):
         self.lightcone, self.rsd, self.a = lightcone, rsd, 1.0 if a is None else a
         self._scale_factor(np.array(box.distance_range()))  # refuses a box that reaches past the light cone
         if region is not None:
-            region = torch.as_tensor(region).bool().clone()
+            with torch.inference_mode(False):  # so that edits to it are counted
+                region = torch.as_tensor(region).bool().clone()
             box.check_field(region.shape, "region")
         self.register_buffer("region", region, persistent=False)
         self._amplitude = np.ones(1)
-        self._plans: dict[tuple[torch.dtype, torch.device], Plan] = {}
+        self._plan: tuple[tuple, Plan] | None = None  # with what it was made for
 
     def forward(self, delta_linear: Tensor, softening: float = 0.0) -> Tensor:
         """`softening`, in Mpc/h, leaves the density as it is and smooths its gradient.
@@ -93,18 +94,18 @@ class LPT(nn.Module):
     def after(self, linear: LinearField) -> "LPT":
         """A layer that takes white noise: the same as `self(linear(noise))`, with four FFTs fewer a gradient."""
         fused = copy.copy(self)
-        fused._amplitude, fused._plans = linear.amplitude.numpy(), {}
+        fused._amplitude, fused._plan = linear.amplitude.numpy(), None
         return fused
 
     def plan(self, field: Tensor) -> Plan:
         """The kernels' constants for fields like this one, rounded once from float64."""
         self.box.check_field(field.shape, "linear field")
-        key = (field.dtype, field.device)
-        if key not in self._plans:
-            self._plans[key] = Plan(
-                self.box, self.supersampling, self._amplitude, self._growth, self._rate, self.region, field
-            )
-        return self._plans[key]
+        region = None if self.region is None else (self.region.data_ptr(), self.region._version)
+        model = (self.box, self.cosmology, self.supersampling, self.lightcone, self.rsd, self.a, region)
+        if self._plan is None or self._plan[0] != (field.dtype, field.device, model):
+            plan = Plan(self.box, self.supersampling, self._amplitude, self._growth, self._rate, self.region, field)
+            self._plan = ((field.dtype, field.device, model), plan)
+        return self._plan[1]
 
     def extra_repr(self) -> str:
         epoch = "lightcone=True" if self.lightcone else f"a={self.a}"

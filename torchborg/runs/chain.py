@@ -12,8 +12,8 @@ from torchborg.runs.measure import Measurer
 from torchborg.runs.posterior import Posterior
 from torchborg.sampling.blocks import update_block
 from torchborg.sampling.hmc import HMC
-from torchborg.sampling.target import SamplerError, Transition
-from torchborg.sampling.tuning import checked_step, curvature, tuned_step, whitening
+from torchborg.sampling.target import SamplerError, Transition, value_and_gradient
+from torchborg.sampling.tuning import count_rejections, curvature, tuned_step, whitening
 
 START_AMPLITUDE = 0.1  # of the first field: one of full amplitude keeps false structure for long
 HELD_ITERATIONS = 6  # about 200 gradients, in which the bias stays at its starting values
@@ -33,6 +33,7 @@ class ChainState:
     metrics: Tensor
     step_size: float
     block_steps: Tensor
+    rejections: int = 0
 
 
 class Chain:
@@ -52,23 +53,17 @@ class Chain:
         self.is_bias = torch.tensor(is_bias, dtype=torch.bool)
 
     def start(self) -> ChainState:
-        """A faint random field, with the parameters that the tracers hold now."""
-        tracers = self.posterior.tracers
-        white_noise = torch.empty(self.posterior.survey.box.shape, dtype=self.posterior.dtype, device=self.device)
+        """A faint random field, with the layers' starting parameters."""
+        model, vectors = self.posterior, self.posterior.starting_vectors
+        white_noise = torch.empty(model.survey.box.shape, dtype=model.dtype, device=self.device)
         white_noise.normal_(std=START_AMPLITUDE, generator=self._generator(0))
-        with torch.no_grad():
-            if not self.posterior(white_noise).isfinite():
-                raise SamplerError("The log-posterior is not finite at the start. A bias layer must stay positive.")
-        vectors = torch.stack([tracer.vector() for tracer in tracers])
-        metrics = torch.eye(vectors.shape[1]).to(vectors).repeat(len(tracers), 1, 1)
-        return ChainState(
-            0,
-            white_noise,
-            vectors,
-            metrics,
-            self.kernel.step_size,
-            vectors.new_full((len(tracers),), BLOCK_STEP),
-        )
+        if not all(x.isfinite().all() for x in value_and_gradient(lambda w: model(w, list(vectors)), white_noise)):
+            raise SamplerError(
+                "The log-posterior or its gradient is not finite at the start. A bias layer must stay positive."
+            )
+        metrics = torch.eye(vectors.shape[1]).to(vectors).repeat(len(vectors), 1, 1)
+        block_steps = vectors.new_full((len(vectors),), BLOCK_STEP)
+        return ChainState(0, white_noise, vectors, metrics, self.kernel.step_size, block_steps)
 
     def advance(self, state: ChainState) -> tuple[ChainState, dict[str, Tensor], dict[str, NDArray]]:
         """The next state, its fields, and its row of the traces."""
@@ -108,12 +103,16 @@ class Chain:
             settling,
         )
         if settling:
-            step_size = checked_step(step_size if trajectory.acceptance else step_size / 2)
+            step_size = step_size if trajectory.acceptance else step_size / 2
         elif iteration < self.warmup:
             progress = (iteration - self.settled) / (self.warmup - self.settled)
             step_size = tuned_step(step_size, trajectory.acceptance, self.kernel.target_acceptance, progress)
         white_noise, vectors = unpack(trajectory.position)
-        return replace(state, white_noise=white_noise, vectors=vectors.cpu(), step_size=step_size), trajectory
+        rejections = count_rejections(state.rejections, moved=not torch.equal(white_noise, field))
+        state = replace(
+            state, white_noise=white_noise, vectors=vectors.cpu(), step_size=step_size, rejections=rejections
+        )
+        return state, trajectory
 
     def _move_parameters(
         self, state: ChainState, density: Tensor, generator: torch.Generator, acceptances: NDArray

@@ -17,7 +17,7 @@ from torchborg.runs.prepare import prepare_model, survey_and_truth
 from torchborg.runs.progress import ChainProgress
 from torchborg.runs.record import Record
 from torchborg.runs.run import Run
-from torchborg.runs.store import checkpoint_path, header_path
+from torchborg.runs.store import checkpoint_path, header_path, started_chains
 from torchborg.sampling.target import SamplerError
 from torchborg.settings import Settings
 
@@ -25,26 +25,23 @@ from torchborg.settings import Settings
 def sample(settings: Settings, quiet: bool = False) -> Run:
     """Bring each chain in `settings.run_dir` up to `settings.samples`, and open the run."""
     folder, fabric = Path(settings.run_dir).expanduser(), _fabric(settings.device)
-    resuming = header_path(folder).exists()
-    header = _header(settings, folder)
+    resuming = bool(started_chains(folder))
+    settings = replace(settings, chains=max(settings.chains, len(started_chains(folder))))
+    header = _header(settings, folder, resuming)
     posterior, kernel = prepare_model(settings, header.survey)
     fabric.to_device(posterior)
-    chains = [Chain(posterior, kernel, settings.warmup, settings.seed, n) for n in range(settings.chains)]
     if not quiet:
-        print(
-            header.survey,
-            f"{'Resuming' if resuming else 'Starting'} {folder} on {fabric.device}",
-            sep="\n",
-            flush=True,
-        )
+        print(f"{header.survey}\n{'Resuming' if resuming else 'Starting'} {folder} on {fabric.device}", flush=True)
 
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with filelock.FileLock(folder / ".lock", timeout=0):
-            require(resuming == header_path(folder).exists(), f"Another job has just written to {folder}.")
+            require(resuming == bool(started_chains(folder)), f"Another job has just written to {folder}.")
             header.write(folder)
-            for number in range(fabric.global_rank, settings.chains, fabric.world_size):
-                _drive(chains[number], number, settings, folder, quiet)
+            for number in range(settings.chains):
+                _drive(
+                    Chain(posterior, kernel, settings.warmup, settings.seed, number), number, settings, folder, quiet
+                )
     except filelock.Timeout:
         raise InputError(f"Another job is writing to {folder}. Wait for it, or choose another run_dir.") from None
     except SamplerError as error:
@@ -68,11 +65,13 @@ def _fabric(device: str) -> Fabric:
     return fabric
 
 
-def _header(settings: Settings, folder: Path) -> Header:
+def _header(settings: Settings, folder: Path, resuming: bool) -> Header:
     """The header of the run in the folder, if the settings continue it; or that of a new run."""
     checksums = input_checksums(settings)
-    if not header_path(folder).exists():
-        require(not any(folder.glob("chain_*")), f"{folder} has chains but no run.h5. Choose another run_dir.")
+    if not resuming:  # a run that never reached a checkpoint has nothing to lose, but other files may have
+        if header_path(folder).exists():
+            Header.read(folder)
+        require(not any(folder.glob("chain_*/checkpoint.h5")), f"{folder} has lost chain 0. Choose another run_dir.")
         return Header(asdict(settings), checksums, *survey_and_truth(settings))
     header = Header.read(folder)
     differences = header.differences(settings, checksums)

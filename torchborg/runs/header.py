@@ -14,7 +14,7 @@ from torchborg.runs.store import Tree, header_path, read_tree, write_tree
 from torchborg.settings import Settings
 from torchborg.survey.data import SubCatalogue, Survey
 
-# A resumed run may change these, because they leave the posterior and each chain's path alone.
+# A resumed run may change these, because they leave the posterior and the sampler's tuning alone.
 FREE = {"run_dir", "data_dir", "samples", "chains", "save_every", "device", "checkpoint_seconds"}
 FILE_KEY = re.compile(r"(catalogues\..+\.)?(galaxies|mask)|power_table|templates\..+\.path")
 

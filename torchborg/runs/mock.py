@@ -62,4 +62,8 @@ def _set_parameters(bias: torch.nn.Module, values: dict[str, Any]) -> None:
             f"{ {key: tuple(p.shape) for key, p in parameters.items()} }. "
             "With mock.bias=null the mock takes the layer's starting values.",
         )
+        require(
+            np.asarray(value).dtype.kind in "if" and np.isfinite(value).all(),
+            f"mock.bias.{name} must be finite numbers, not {value}.",
+        )
         parameters[name].copy_(torch.tensor(value, dtype=torch.float64))

@@ -1,5 +1,6 @@
 """Writing a mock as the files that a survey would publish."""
 
+import json
 import shlex
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,22 +11,24 @@ from astropy.table import Table
 from numpy.typing import NDArray
 
 from torchborg.box import Box
-from torchborg.cosmology import Cosmology
 from torchborg.errors import require
 from torchborg.runs.header import input_files
 from torchborg.runs.mock import draw_mock
+from torchborg.runs.posterior import cosmology_of
 from torchborg.runs.store import replacing, write_tree
 from torchborg.settings import Settings
 from torchborg.survey.build import build_survey
+from torchborg.survey.data import Survey
 from torchborg.survey.selection import Selection
 
-FILES = ("galaxies.fits", "completeness.fits", "truth.h5")
+FILES = ("galaxies.fits", "completeness.fits", "truth.h5", "experiment/mock.yaml")
+KEPT = ("shells", "patch_nside", "patch_slices", "cosmology", "gravity", "bias")
 
 
 def write_mock(settings: Settings) -> str:
     """Draw a mock of the experiment's survey into run_dir; return an account of it."""
     folder = Path(settings.run_dir).expanduser()
-    galaxy_file, mask_file, truth_file = paths = [folder / name for name in FILES]
+    galaxy_file, mask_file, truth_file, experiment_file = paths = [folder / name for name in FILES]
     for path in paths:
         require(not path.exists(), f"{path} exists already. Choose another run_dir.")
     require(len(settings.named_catalogues()) == 1, "`mock` writes one catalogue, and this experiment has several.")
@@ -34,7 +37,7 @@ def write_mock(settings: Settings) -> str:
     # The mock has no weights, so its response is that of the weighted survey. Every voxel that the
     # footprint touches gets galaxies, so that the files suit any grid.
     settings = replace(settings, weighted_counts=True, mock=replace(settings.mock, enabled=True))
-    cosmology = Cosmology(**asdict(settings.cosmology))
+    cosmology = cosmology_of(settings)
     survey, caps = build_survey(settings, cosmology, coverage=0)
     survey, truth = draw_mock(settings, survey)
 
@@ -57,18 +60,31 @@ def write_mock(settings: Settings) -> str:
         frame = "G" if masks[0].frame == "galactic" else "C"
         healpy.write_map(scratch, sum(m.values for m in masks), coord=frame, dtype=np.float32, overwrite=True)
     write_tree(truth_file, {"box": asdict(survey.box), "truth": truth})
-
-    z_min, z_max = survey.catalogues[0].z_range[0], survey.catalogues[-1].z_range[1]
-    options = (
-        f"galaxies={galaxy_file}",
-        f"mask={mask_file}",
-        f"z_min={max(z_min, 0):.6g}",
-        f"z_max={z_max:.6g}",
-    )
+    with replacing(experiment_file) as scratch:
+        scratch.write_text(_experiment(settings, survey, folder.resolve()), "utf-8")
     return (
         f"Wrote {len(positions):,} galaxies, their mask and the true fields into {folder}. To sample them:\n"
-        f"  torchborg sample experiment=custom {shlex.join(options)} cell={settings.cell:g}"
+        f"  torchborg sample --config-dir {shlex.quote(str(folder))} experiment=mock"
     )
+
+
+def _experiment(settings: Settings, survey: Survey, folder: Path) -> str:
+    """A config that fits the mock's files with the model and the grid that drew them."""
+    values, files = asdict(settings), {key: str(path.resolve()) for key, path in input_files(settings).items()}
+    config = {key: values[key] for key in KEPT} | {
+        "run_dir": str(folder / "run"),
+        "galaxies": str(folder / FILES[0]),
+        "mask": str(folder / FILES[1]),
+        "z_min": round(abs(survey.catalogues[0].z_range[0]), 8),
+        "z_max": round(survey.catalogues[-1].z_range[1], 8),
+        "box": asdict(survey.box),
+        "power_table": files.get("power_table"),
+        "templates": {
+            name: own | {"path": files[f"templates.{name}.path"]} for name, own in values["templates"].items()
+        },
+    }
+    lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in config.items())
+    return "# @package _global_\ndefaults:\n  - override /gravity: custom\n" + "".join(lines)
 
 
 def place_galaxies(box: Box, voxels: NDArray, selection: Selection, random: np.random.Generator) -> NDArray:

@@ -33,7 +33,7 @@ class Posterior(nn.Module):
 
     def __init__(self, settings: Settings, survey: Survey) -> None:
         super().__init__()
-        box, cosmology = survey.box, Cosmology(**asdict(settings.cosmology))
+        box, cosmology = survey.box, cosmology_of(settings)
         self.survey, self.dtype = survey, getattr(torch, settings.dtype)
         self.linear = LinearField(box, linear_power(settings))
         self.gravity = build("gravity", settings.gravity, box, cosmology)
@@ -41,7 +41,7 @@ class Posterior(nn.Module):
             not any(p.requires_grad for p in self.gravity.parameters()),
             "The gravity layer has free parameters, which are not sampled: fix them with requires_grad=False.",
         )
-        self.tracers: Any = nn.ModuleList(
+        tracers = [
             Tracer(
                 box,
                 catalogue,
@@ -54,15 +54,17 @@ class Posterior(nn.Module):
                 ),
             )
             for catalogue in survey.catalogues
-        )
+        ]
+        self.tracers: Any = nn.ModuleList(tracers)
         region = torch.zeros(box.shape, dtype=torch.bool)
-        for tracer in self.tracers:
-            region.view(-1).index_fill_(0, tracer.get_buffer("read").flatten(), True)
+        for tracer in tracers:
+            region.view(-1)[tracer.read] = True
         near = self.gravity
         if "region" in inspect.signature(type(near)).parameters and not region.all():
             near = build("gravity", {**settings.gravity, "region": region}, box, cosmology)
         self.observe = near.after(self.linear) if type(near) is LPT else nn.Sequential(self.linear, near)
         self.to(self.dtype)
+        self.starting_vectors = torch.stack([tracer.vector() for tracer in tracers])
 
     def forward(self, white_noise: Tensor, vectors: Sequence[Tensor] | None = None, softening: float = 0.0) -> Tensor:
         """The tracers use their own parameters, unless each is given a vector of them.
@@ -83,10 +85,14 @@ class Posterior(nn.Module):
         return {"white_noise": white_noise, "initial_density": initial, "density": self.gravity(initial)}
 
 
+def cosmology_of(settings: Settings) -> Cosmology:
+    return Cosmology(**asdict(settings.cosmology))
+
+
 def linear_power(settings: Settings) -> Callable:
     """The prior's P(k): the user's table, with its own amplitude, or Eisenstein & Hu."""
     if settings.power_table is None:
-        return Cosmology(**asdict(settings.cosmology)).power
+        return cosmology_of(settings).power
     table = read_power_table(settings.power_table)
     require(
         abs(table.sigma8 / settings.cosmology.sigma8 - 1) < SIGMA8_TOLERANCE,

@@ -1,11 +1,8 @@
 """From settings to a survey and a model, with every check that can be made before sampling."""
 
-from dataclasses import asdict
-
-from torchborg.cosmology import Cosmology
 from torchborg.runs.header import input_files
 from torchborg.runs.mock import draw_mock
-from torchborg.runs.posterior import Posterior, build
+from torchborg.runs.posterior import Posterior, build, cosmology_of
 from torchborg.runs.store import Tree
 from torchborg.sampling.hmc import HMC
 from torchborg.settings import Settings
@@ -20,7 +17,7 @@ def load_survey(settings: Settings) -> Survey:
 
 def survey_and_truth(settings: Settings) -> tuple[Survey, Tree | None]:
     input_files(settings)
-    survey, _ = build_survey(settings, Cosmology(**asdict(settings.cosmology)))
+    survey, _ = build_survey(settings, cosmology_of(settings))
     return draw_mock(settings, survey) if settings.mock.enabled else (survey, None)
 
 

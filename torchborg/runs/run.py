@@ -12,7 +12,7 @@ from torchborg.errors import require
 from torchborg.runs.header import Header
 from torchborg.runs.moments import Moments
 from torchborg.runs.record import STORED_FIELDS, to_tensors
-from torchborg.runs.store import checkpoint_path, read_tree, sample_path
+from torchborg.runs.store import checkpoint_path, read_tree, sample_path, started_chains
 
 FIELDS = ("white_noise", "initial_density", "density")
 
@@ -37,10 +37,7 @@ class Run:
     @property
     def chains(self) -> list[int]:
         """The chains that have reached a checkpoint."""
-        count = 0
-        while checkpoint_path(self.folder, count).exists():
-            count += 1
-        return list(range(count))
+        return started_chains(self.folder)
 
     @property
     def n_samples(self) -> int:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,11 @@ def header_path(folder: Path) -> Path:
 
 def checkpoint_path(folder: Path, chain: int) -> Path:
     return folder / f"chain_{chain}" / "checkpoint.h5"
+
+
+def started_chains(folder: Path) -> list[int]:
+    """The chains that have reached a checkpoint."""
+    return list(takewhile(lambda chain: checkpoint_path(folder, chain).exists(), count()))
 
 
 def sample_path(folder: Path, chain: int, number: int) -> Path:

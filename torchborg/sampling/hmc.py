@@ -47,26 +47,34 @@ class HMC:
         generator: torch.Generator,
         settling: bool = False,
     ) -> Transition:
-        """One trajectory.
+        """One trajectory. If it fails the test it goes as far again, and takes the same test there.
+
+        That second chance keeps the chain exact (Campos & Sanz-Serna 2015), and turns work that
+        would be lost into the long moves that slow modes need. `acceptance` is the first chance's.
 
         While `settling` it is short, and only a divergence is refused: far from equilibrium the
         energy error has one sign in every dimension, and the Metropolis test would pass nothing.
         """
-        jitter, threshold = torch.rand(2, generator=generator, device=generator.device).tolist()
+        jitter, uniform = torch.rand(2, generator=generator, device=generator.device).tolist()
+        allowance = -math.log1p(-uniform)  # the largest energy error that passes
         length = min(self.length, SETTLING_LENGTH) if settling else self.length
         steps = max(1, round(min(length / step_size, self.max_gradients) * (0.25 + 1.5 * jitter) / len(DRIFTS)))
         momentum, proposal = torch.empty_like(position).normal_(generator=generator), position.clone()
-        error = float(integrate(log_density, proposal, momentum, len(DRIFTS) * step_size, steps))
 
-        error = error if math.isfinite(error) else math.inf
+        def travel() -> float:
+            error = float(integrate(log_density, proposal, momentum, len(DRIFTS) * step_size, steps))
+            return error if math.isfinite(error) else math.inf
+
+        error, gradients = travel(), 1 + steps * len(DRIFTS)
         if settling:
-            acceptance = float(abs(error) < 1 + DIVERGENCE * position.numel())
-            accepted = bool(acceptance)
-        else:
-            # In equilibrium this has the same mean as min(1, e^−error), and less scatter.
-            acceptance = 1 - math.tanh(abs(error) / 2)
-            accepted = threshold < math.exp(min(0, -error))
-        return Transition(proposal if accepted else position, acceptance, error, 1 + steps * len(DRIFTS))
+            accepted = abs(error) < 1 + DIVERGENCE * position.numel()
+            return Transition(proposal if accepted else position, float(accepted), error, gradients)
+        accepted = error < allowance
+        if not accepted and error < math.inf:
+            accepted, gradients = error + travel() < allowance, 2 * gradients
+        # In equilibrium this has the same mean as min(1, e^−error), and less scatter.
+        acceptance = 1 - math.tanh(abs(error) / 2)
+        return Transition(proposal if accepted else position, acceptance, error, gradients)
 
 
 def integrate(log_density: LogDensity, position: Tensor, momentum: Tensor, time_step: float, steps: int) -> Tensor:

@@ -1,7 +1,7 @@
 """What every kernel takes and returns."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,6 +29,17 @@ def value_and_gradient(log_density: LogDensity, position: Tensor) -> tuple[Tenso
         return value.detach(), torch.autograd.grad(value, position)[0]
 
 
-def half_square(x: Tensor) -> Tensor:
-    """½ Σ x², summed in float64."""
-    return 0.5 * (x * x).sum(dtype=torch.float64)
+class HalfSquare(torch.autograd.Function):
+    """½ Σ x², summed in float64. Its gradient takes a single pass over x."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        return 0.5 * (x * x).sum(dtype=torch.float64)
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> Tensor:
+        return ctx.saved_tensors[0] * cotangent
+
+
+half_square = HalfSquare.apply

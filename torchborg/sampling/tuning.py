@@ -7,22 +7,23 @@ from torch import Tensor
 
 from torchborg.sampling.target import LogDensity, SamplerError
 
-SMALLEST_STEP = 1e-7
+MOST_REJECTIONS = 20  # in a row
 
 
 def tuned_step(step_size: float, acceptance: float, target: float, progress: float) -> float:
     """A Robbins–Monro update of ln(step), whose gain falls as progress runs from 0 to 1."""
     gain = 0.6 / (1 + 9 * progress)
-    return checked_step(step_size * math.exp(gain * (acceptance - target)))
+    return step_size * math.exp(gain * (acceptance - target))
 
 
-def checked_step(step_size: float) -> float:
-    if not step_size > SMALLEST_STEP:
+def count_rejections(count: int, moved: bool) -> int:
+    """The rejections in a row after one more trajectory. A frozen chain is an error, never a result."""
+    if not moved and count + 1 >= MOST_REJECTIONS:
         raise SamplerError(
-            "The step size has collapsed: no trajectory is accepted. The log-posterior or its gradient "
-            "is probably not finite; check any layer of your own."
+            f"The chain is stuck: {MOST_REJECTIONS} trajectories in a row were rejected. If you use a layer of your "
+            "own, check its gradient. Otherwise start a new run with a longer warmup or a smaller sampler.step_size."
         )
-    return step_size
+    return 0 if moved else count + 1
 
 
 def curvature(log_density: LogDensity, position: Tensor) -> Tensor:

@@ -78,6 +78,7 @@ def read_caps(
 def _redshift_range(settings: CatalogueSettings, galaxies: Galaxies | None, prefix: str) -> NDArray:
     """The range of the settings; by default, that of all but the outermost 1% of the galaxies."""
     ends = np.array([settings.z_min, settings.z_max], float)
+    require(galaxies is not None or not np.isnan(ends).any(), f"A mock needs {prefix}z_min and {prefix}z_max.")
     origin = ""
     if galaxies is not None:
         usual = np.quantile(galaxies.redshifts, [0.005, 0.995])
