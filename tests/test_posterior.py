@@ -4,6 +4,7 @@ import torch
 from helpers import TINY, assert_gradient, value_and_pullback
 
 import torchborg as tb
+from torchborg.runs.mass import FourierMass
 from torchborg.runs.measure import Measurer
 from torchborg.runs.mock import draw_mock
 from torchborg.runs.spectra import Bands
@@ -57,6 +58,13 @@ def test_gradients_in_the_field_and_the_parameters(model):
     )
     assert_gradient(model, noise, tolerance=1e-4)
     assert_gradient(lambda x: model(noise, x), vectors + 0.01)
+
+
+def test_the_mass_is_symmetric_and_its_powers_compose(model):
+    mass, (a, b) = FourierMass(model), torch.randn(2, model.survey.box.n_voxels + 5).double()
+    torch.testing.assert_close(a @ mass(b, -1), b @ mass(a, -1))
+    torch.testing.assert_close(mass(mass(a, 0.5), -1), mass(a, -0.5))
+    assert torch.equal(mass(a, -1)[-5:], a[-5:])
 
 
 def test_mock_counts_have_the_asked_mean_and_variance():

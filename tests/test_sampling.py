@@ -33,6 +33,16 @@ def test_hmc_samples_a_gaussian_at_its_target_acceptance():
     assert np.mean([move.acceptance for move in moves[100:]]) == pytest.approx(0.7, abs=0.12)
 
 
+def test_the_right_mass_makes_a_stiff_target_easy():
+    widths, generator, draws = WIDTHS**6, torch.Generator().manual_seed(0), [WIDTHS**6 * torch.randn(200)]
+    for _ in range(300):
+        move = KERNEL.step(
+            lambda x: -half_square(x / widths), draws[-1], 0.3, generator, mass=lambda v, p: v * widths ** (-2 * p)
+        )
+        draws.append(move.position)
+    assert (torch.stack(draws).var(0) / widths**2).mean() == pytest.approx(1, abs=0.04)
+
+
 def test_a_wrong_gradient_leaves_hmc_exact():
     def softened(x):
         return (-half_square(x)).detach() - 0.6 * (half_square(x) - half_square(x).detach())

@@ -94,8 +94,8 @@ class Settings(SurveySettings):
     run_dir: str = "runs/run"
     data_dir: str = "data"
     seed: int = 0
-    samples: int = 125
-    warmup: int = 40
+    samples: int = 160
+    warmup: int = 45
     save_every: int = 5
     chains: int = 1
     device: str = "auto"

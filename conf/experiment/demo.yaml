@@ -7,5 +7,5 @@ padding: 35
 mock:
   enabled: true
   radius: 11
-warmup: 30
-samples: 140
+warmup: 35
+samples: 160

@@ -2,7 +2,7 @@
 defaults:
   - /sampler_schema@_here_
 
-step_size: 0.035
-length: 3.0
+step_size: 0.03
+length: 2.0
 target_acceptance: 0.66
 max_gradients: 512

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchborg.runs.mass import FourierMass
 from torchborg.runs.measure import Measurer
 from torchborg.runs.posterior import Posterior
 from torchborg.sampling.blocks import update_block
@@ -45,7 +46,7 @@ class Chain:
 
     def __init__(self, posterior: Posterior, kernel: HMC, warmup: int, seed: int, number: int) -> None:
         self.posterior, self.kernel, self.warmup, self.seeds = posterior, kernel, warmup, (seed, number)
-        self.measure = Measurer(posterior)
+        self.measure, self.mass = Measurer(posterior), FourierMass(posterior)
         self.device = posterior.tracers[0].response.device
         self.settled = round(SETTLING_SHARE * warmup)
         free = posterior.tracers[0].free_parameters()
@@ -101,6 +102,7 @@ class Chain:
             step_size,
             generator,
             settling,
+            self.mass,
         )
         if settling:
             step_size = step_size if trajectory.acceptance else step_size / 2

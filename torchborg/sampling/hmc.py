@@ -1,6 +1,7 @@
-"""Exact Hamiltonian Monte Carlo with unit mass."""
+"""Exact Hamiltonian Monte Carlo."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -13,13 +14,20 @@ KICKS, DRIFTS = (0.11888, 0.38112, 0.38112, 0.11888), (0.2962, 0.4076, 0.2962)
 SETTLING_LENGTH = 1.0
 DIVERGENCE = 0.005  # energy error per dimension at which a settling trajectory is refused
 
+Mass = Callable[[Tensor, float], Tensor]  # a vector and an exponent p, to Mᵖ times the vector
+
+
+def unit_mass(vector: Tensor, exponent: float) -> Tensor:
+    return vector
+
 
 @dataclass(frozen=True)
 class HMC:
     """Trajectories of random length, so that no frequency resonates, and a Metropolis test.
 
     Only the log-density's value has to be exact: a gradient that is approximate, but depends on
-    the position alone, leaves the chain exact. Times are in units where a unit Gaussian has frequency 1.
+    the position alone, leaves the chain exact. Times are in units
+    where a unit Gaussian of unit mass has frequency 1.
 
     Attributes:
         step_size: The time per gradient at which tuning starts.
@@ -46,6 +54,7 @@ class HMC:
         step_size: float,
         generator: torch.Generator,
         settling: bool = False,
+        mass: Mass = unit_mass,
     ) -> Transition:
         """One trajectory. If it fails the test it goes as far again, and takes the same test there.
 
@@ -59,10 +68,10 @@ class HMC:
         allowance = -math.log1p(-uniform)  # the largest energy error that passes
         length = min(self.length, SETTLING_LENGTH) if settling else self.length
         steps = max(1, round(min(length / step_size, self.max_gradients) * (0.25 + 1.5 * jitter) / len(DRIFTS)))
-        momentum, proposal = torch.empty_like(position).normal_(generator=generator), position.clone()
+        momentum, proposal = mass(torch.empty_like(position).normal_(generator=generator), 0.5), position.clone()
 
         def travel() -> float:
-            error = float(integrate(log_density, proposal, momentum, len(DRIFTS) * step_size, steps))
+            error = float(integrate(log_density, proposal, momentum, len(DRIFTS) * step_size, steps, mass))
             return error if math.isfinite(error) else math.inf
 
         error, gradients = travel(), 1 + steps * len(DRIFTS)
@@ -77,16 +86,18 @@ class HMC:
         return Transition(proposal if accepted else position, acceptance, error, gradients)
 
 
-def integrate(log_density: LogDensity, position: Tensor, momentum: Tensor, time_step: float, steps: int) -> Tensor:
+def integrate(
+    log_density: LogDensity, position: Tensor, momentum: Tensor, time_step: float, steps: int, mass: Mass = unit_mass
+) -> Tensor:
     """Move the position and momentum in place, and return the change in energy."""
     value, gradient = value_and_gradient(log_density, position)
-    energy = half_square(momentum) - value
+    energy = half_square(mass(momentum, -0.5)) - value
     kick = KICKS[0]
     for _ in range(steps):
         for drift, next_kick in zip(DRIFTS, (*KICKS[1:-1], KICKS[-1] + KICKS[0]), strict=True):
             momentum.add_(gradient, alpha=kick * time_step)
-            position.add_(momentum, alpha=drift * time_step)
+            position.add_(mass(momentum, -1), alpha=drift * time_step)
             value, gradient = value_and_gradient(log_density, position)
             kick = next_kick
     momentum.add_(gradient, alpha=KICKS[-1] * time_step)
-    return half_square(momentum) - value - energy
+    return half_square(mass(momentum, -0.5)) - value - energy
