@@ -47,6 +47,10 @@ def command(monkeypatch, capsys, tmp_path):
         ("sample experiment=demo weights=A", "takes a list"),
         ("sample experiment=demo z_min=null", "A mock needs z_min"),
         ("sample experiment=demo +templates.a.pth=x", "no option templates.a.pth"),
+        ("sample experiment=demo templates.a.path=x", "Add it with a plus sign"),
+        ("sample experiment=demo +catalogues.a.zmin=1", "Did you mean catalogues.a.z_min?"),
+        ("sample experiment=demo omega_m=0.3", "Did you mean cosmology.omega_m?"),
+        ("sample --experiment demo", "Write experiment=VALUE"),
         ("sample", "Give galaxies=FILE"),
         ("report run_dir=nowhere", "no run in nowhere"),
     ],
@@ -56,6 +60,14 @@ def test_mistakes_are_one_message_and_leave_nothing(command, tmp_path, capsys, w
         command(*words.split())
     assert capsys.readouterr().err == ""
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("text", "message"), [("seed: 1", "@package _global_"), ("seed: {1", r"mine\.yaml.*line 1")])
+def test_a_faulty_experiment_file_is_explained(command, tmp_path, text, message):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment" / "mine.yaml").write_text(text)
+    with pytest.raises(SystemExit, match=message):
+        command("check", "--config-dir", ".", "experiment=mine")
 
 
 def test_check_prints_the_same_text_and_writes_nothing(command, survey_options, tmp_path):

@@ -142,6 +142,13 @@ def test_another_model_is_refused(copy, finished, option, message):
     assert_same_chain(tb.open_run(copy), finished)
 
 
+def test_an_edited_layer_is_refused(copy, monkeypatch):
+    forward = tb.QuadraticBias.forward
+    monkeypatch.setattr(tb.QuadraticBias, "forward", lambda self, delta: forward(self, delta) + 0.5)
+    with pytest.raises(tb.InputError, match="code of a layer has changed"):
+        sample(copy, "samples=12")
+
+
 def test_data_may_move_but_not_change(tmp_path, smooth_survey):
     moved = shutil.copy(smooth_survey / "mask.fits", tmp_path / "moved.fits")
     sample(tmp_path / "run", f"mask={smooth_survey}/mask.fits", "samples=1")

@@ -35,6 +35,11 @@ def test_unclustered_galaxies_are_poisson_about_the_response(survey_options):
     assert sum(len(catalogue.voxels) for catalogue in survey.catalogues) == survey.observed.sum()
 
 
+def test_the_range_shrinks_to_the_galaxies(survey_options):
+    wide = load(*survey_options, "z_min=0.05", "z_max=0.6")
+    np.testing.assert_array_equal(wide.on_grid("response"), load(*survey_options).on_grid("response"))
+
+
 def test_a_known_position_lands_in_a_known_voxel(survey_options, smooth_survey, tmp_path):
     def pile_up(table):
         table["RA"][:500], table["DEC"][:500], table["Z"][:500] = 355.0, 6.0, 0.25
@@ -111,6 +116,8 @@ def test_caps_and_shells_divide_a_survey():
         (lambda t: t.add_column(-1.0, name="WEIGHT"), "row 1: WEIGHT is -1"),
         (lambda t: t["RA"].__iadd__(-100), "100% of the galaxies .* lie outside the mask"),
         (lambda t: t["Z"].__imul__(3e5), "no galaxy at z = 0.2 to 0.3"),
+        (lambda t: t.remove_rows(t["DEC"] > 7), "% of the mask .* has no galaxies"),
+        (lambda t: t.update({c: np.radians(t[c]) for c in ("RA", "DEC")}), "not radians"),
         (lambda t: setattr(t["RA"], "unit", "rad"), "RA is in rad"),
     ],
 )
@@ -148,7 +155,7 @@ def test_damaged_files_are_named(survey_options, smooth_survey, tmp_path, name, 
         (["cell=0.05"], "needs over .* GB"),
         (["cell=500"], "fills only"),
         (["z_min=0.4"], "z_min < z_max"),
-        (["z_max=0.6", "shells=3"], "shell_1 .* is empty"),
+        (["shells=1000"], "fewer shells"),
         (["patch_nside=3"], "power of 2"),
     ],
 )

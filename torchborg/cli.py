@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +72,9 @@ def main() -> None:
     if name in ("-h", "--help"):
         print(USAGE)
         return
+    if name == "--version":
+        print(version("torchborg"))
+        return
     # PyTorch's idle threads spin for milliseconds by default, on the cores that our kernels need next.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     sys.path.append(str(Path.cwd()))  # for a layer of the user's own, named by _target_
@@ -96,6 +100,10 @@ def _run_with_hydra(command: Callable[[Settings], None], arguments: list[str]) -
 
     overrides = [word for word in arguments if "=" in word and not word.startswith("-")]
     flags = [word for word in arguments if word not in overrides]
+    for flag in flags:
+        option = flag.lstrip("-").partition("=")[0].replace("-", "_")
+        is_option = option == "experiment" or hasattr(Settings, option)
+        require(not (flag.startswith("-") and is_option), f"Write {option}=VALUE, not {flag}.")
     sweep = bool({"-m", "--multirun"} & set(flags))
     # Hydra reads sys.argv, and wants its flags in one place.
     sys.argv = [f"torchborg {command.__name__}", *flags, *(quote_path(word, sweep) for word in overrides)]

@@ -4,9 +4,10 @@ import difflib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from typing import Any, cast
 
+import yaml
 from hydra import compose, initialize_config_module
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -15,7 +16,7 @@ from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from torchborg.errors import InputError
-from torchborg.settings import Settings
+from torchborg.settings import CatalogueSettings, Settings, TemplateSettings
 
 CONFIG_MODULE = "torchborg.conf"
 PATH_OVERRIDE = re.compile(r"(\+*(?:[\w.]+\.)?(?:run_dir|data_dir|galaxies|mask|power_table|path))=(.+)", re.S)
@@ -81,6 +82,8 @@ def plain_errors() -> Iterator[None]:
         yield
     except OverrideParseException as error:
         raise InputError(f"Cannot read the option {error.override!r}. Options have the form name=value.") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"Cannot read a config file: {error}") from None
     except MissingConfigException as error:
         choices = f" Choose from: {', '.join(error.options)}." if error.options else ""
         raise InputError(f"There is no config {error.missing_cfg_file}.{choices}") from None
@@ -92,6 +95,8 @@ def plain_errors() -> Iterator[None]:
             raise InputError(_unknown_option(key)) from None
         if "ListConfig" in reason:
             reason = f"it takes a list, such as {key}=[A,B]."
+        if "is not a subclass of" in reason:
+            reason = "it is a set of options, such as +templates.NAME.path=FILE."
         raise InputError(f"Bad option {key}: {reason}" if key else str(error)) from None
     except ValueError as error:
         if str(error).startswith("Config group override"):  # Hydra has no class for this one
@@ -100,12 +105,24 @@ def plain_errors() -> Iterator[None]:
 
 
 def _unknown_option(key: str) -> str:
-    known = [*_keys(OmegaConf.to_container(OmegaConf.structured(Settings))), "experiment"]
-    for group, schema in SCHEMAS.items():
-        known += [f"{group}.{option.name}" for option in fields(schema)]
-    if close := difflib.get_close_matches(key, known, n=1, cutoff=0.75):
-        return f"There is no option {key}. Did you mean {close[0]}?"
-    return f"There is no option {key}." + (f" To add it, write +{key}=…" if "." in key else "")
+    if key == "experiment":
+        return "An experiment's file must start with the line: # @package _global_"
+    parts = key.split(".")
+    name = parts[min(1, len(parts) - 1)]
+    if parts[0] in ("templates", "catalogues") and len(parts) == 2:
+        return f"There is no {key} yet. Add it with a plus sign: +{key}.OPTION=…"
+    schemas: dict[str, Any] = {
+        "": Settings,
+        f"templates.{name}.": TemplateSettings,
+        f"catalogues.{name}.": CatalogueSettings,
+    }
+    schemas |= {f"{group}.": schema for group, schema in SCHEMAS.items()}
+    known = [option for prefix, schema in schemas.items() for option in _keys(asdict(schema()), prefix)]
+    if key in known or parts[0] in ("bias", "likelihood"):
+        return f"The config has no {key} yet. Add it with a plus sign: +{key}=…"
+    close = [option for option in known if option.endswith(f".{key}")]
+    close += difflib.get_close_matches(key, [*known, "experiment"], n=1, cutoff=0.75)
+    return f"There is no option {key}." + (f" Did you mean {close[0]}?" if close else "")
 
 
 def _keys(tree: object, prefix: str = "") -> Iterator[str]:

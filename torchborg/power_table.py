@@ -49,8 +49,8 @@ def read_power_table(path: str | Path) -> PowerTable:
         try:
             row = [float(field) for field in fields]
         except ValueError:
-            if rows or all(re.match(r"[-+.]?\d", field) for field in fields):
-                raise InputError(f"{place}: {line.strip()[:60]!r} is not a row of numbers.") from None
+            if rows or re.fullmatch(r"[-+.]?\d[-+.\deEdD]*", fields[0]):
+                raise InputError(f"{place}: {line.strip()[:60]!r} is not a row of numbers, k and P(k).") from None
             continue
         if row:
             require(
@@ -58,7 +58,7 @@ def read_power_table(path: str | Path) -> PowerTable:
                 f"{place}: expected k and P(k), with decimal points, but found {len(row)} numbers.",
             )
             require(all(0 < x < np.inf for x in row), f"{place}: k and P(k) must be positive and finite.")
-            require(not rows or row[0] > rows[-1][0], f"{place}: k must rise from row to row.")
+            require(not rows or row[0] > rows[-1][0], f"{place}: k must rise from row to row, in the first column.")
             rows.append(row)
     require(len(rows) >= 4, f"{file} holds {len(rows)} rows of k and P(k) as UTF-8 text; it needs 4 or more.")
     k, power = np.transpose(rows)

@@ -1,5 +1,6 @@
 """The headline numbers of a run, as data and as text."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -92,6 +93,9 @@ def table(summary: dict[str, Any]) -> list[list[str]]:
         "foreground": [f"{template}, {name}" for name in catalogues for template in summary["templates"]],
         "power": [f"power / prior, k = {low:.2f}–{high:.2f}" for low, high in summary["bands"]["k"]],
     }
+    for name, values in quantities.items():  # the single numbers that a user's own layer reports
+        if name not in (*labels, "log_likelihood") and np.shape(values["mean"]) == (len(catalogues),):
+            labels[name] = [f"{name}, {catalogue}" for catalogue in catalogues]
     columns = {"mean": ".3f", "std": ".3f", "ess": ".0f", "rhat": ".2f"}
     if "recovery" in summary:
         columns["truth"] = ".3f"
@@ -109,4 +113,4 @@ def describe(summary: dict[str, Any]) -> str:
     rows = table(summary) if summary["quantities"] else []
     width = max((len(row[0]) for row in rows), default=0)
     lines = (row[0].ljust(width) + "".join(cell.rjust(9) for cell in row[1:]) for row in rows)
-    return "\n".join([verdict(summary), *lines])
+    return "\n".join([textwrap.fill(verdict(summary), 100), *lines])

@@ -41,7 +41,7 @@ def slices(run: Run, field: str) -> Figure:
         ("Standard deviation", std, {"cmap": "viridis"}, "σ(δ)"),
     ]
 
-    figure = Figure(figsize=(WIDTH, 1.7 + 3.3 * min(np.ptp(edges[1]) / np.ptp(edges[0]), 2)), layout="constrained")
+    figure = Figure(figsize=(WIDTH, 1.7 + 3.3 * min(np.ptp(edges[1]) / np.ptp(edges[0]), 2)), layout="compressed")
     all_axes = figure.subplots(1, 3, sharey=True)
     for axes, (title, values, style, unit) in zip(all_axes, panels, strict=True):
         figure.colorbar(axes.pcolormesh(*edges, values, **style), location="bottom", label=unit, shrink=0.9)

@@ -74,8 +74,6 @@ class Chain:
         acceptances = np.full(len(state.vectors), np.nan)
         if state.vectors.numel():
             state = self._move_parameters(state, fields["density"], generator, acceptances)
-        for tracer, vector in zip(self.posterior.tracers, state.vectors, strict=True):
-            tracer.load(vector)
         row = {
             "parameters": state.vectors.numpy(),
             "step_size": np.array(state.step_size),
@@ -84,7 +82,7 @@ class Chain:
             "gradients": np.array(trajectory.gradients),
             "block_acceptance": acceptances,
         }
-        return replace(state, iteration=state.iteration + 1), fields, self.measure(fields) | row
+        return replace(state, iteration=state.iteration + 1), fields, self.measure(fields, state.vectors) | row
 
     def _move_field(self, state: ChainState, generator: torch.Generator) -> tuple[ChainState, Transition]:
         field, iteration, origins = state.white_noise, state.iteration, state.vectors.to(self.device)

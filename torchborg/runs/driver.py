@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import filelock
+import numpy as np
 import torch
 from lightning.fabric import Fabric
 from lightning.fabric.plugins.environments import LightningEnvironment
@@ -83,9 +84,22 @@ def _header(settings: Settings, folder: Path, resuming: bool) -> Header:
     return replace(header, settings=asdict(settings))
 
 
+def _resume(chain: Chain, number: int, folder: Path) -> Record:
+    """A chain's record, if the model still gives its last likelihood: the settings cannot show edited code."""
+    record = Record.resume(folder, number, chain.device)
+    then = record.traces["log_likelihood"][-1]
+    now = chain.measure(chain.posterior.fields(record.state.white_noise), record.state.vectors)["log_likelihood"]
+    require(
+        np.allclose(now, then, rtol=1e-6, atol=0.05),
+        f"{folder} holds a different run: the code of a layer has changed, and the last sample's log-likelihood "
+        f"is now {now.sum():.1f} instead of {then.sum():.1f}. Choose another run_dir.",
+    )
+    return record
+
+
 def _drive(chain: Chain, number: int, settings: Settings, folder: Path, quiet: bool) -> None:
     started = checkpoint_path(folder, number).exists()
-    record = Record.resume(folder, number, chain.device) if started else Record(folder, number, chain.start())
+    record = _resume(chain, number, folder) if started else Record(folder, number, chain.start())
     total, due = settings.warmup + settings.samples, time.monotonic() + settings.checkpoint_seconds
     with ChainProgress(f"chain {number}", record.state.iteration, total, quiet) as progress:
         while record.state.iteration < total:

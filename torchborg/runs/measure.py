@@ -1,5 +1,7 @@
 """The numbers that are traced at every sample."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -13,7 +15,7 @@ PROBES = 256  # observed voxels whose density is traced, for their effective sam
 
 
 class Measurer:
-    """Measures a sample's fields under the tracers' present parameters."""
+    """Measures a sample: its fields, and a vector of parameters for each tracer, which it leaves loaded."""
 
     def __init__(self, posterior: Posterior) -> None:
         survey, device = posterior.survey, posterior.tracers[0].response.device
@@ -24,12 +26,13 @@ class Measurer:
         self.probes = torch.tensor(np.random.default_rng(0).choice(np.flatnonzero(observed), PROBES), device=device)
 
     @torch.no_grad()
-    def __call__(self, fields: dict[str, Tensor]) -> dict[str, NDArray]:
+    def __call__(self, fields: dict[str, Tensor], vectors: Iterable[Tensor]) -> dict[str, NDArray]:
         """Quantities of the sub-catalogues have those as their first axis."""
         density = fields["density"]
         smooth = torch.fft.irfftn(torch.fft.rfftn(density) * self.large_scales, s=density.shape)
         rows = []
-        for tracer in self.tracers:
+        for tracer, vector in zip(self.tracers, vectors, strict=True):
+            tracer.load(vector)
             part, voxels = tracer.gather(density), tracer.read.flatten()[tracer.place]
             bias = linear_bias(tracer.galaxy_density(part), density.take(voxels), smooth.take(voxels))
             likelihood = tracer.likelihood(tracer.intensity(part))

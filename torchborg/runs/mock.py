@@ -42,7 +42,8 @@ def draw_mock(settings: Settings, survey: Survey) -> tuple[Survey, dict[str, Any
         require(counts.any(), f"The mock has no galaxies in {catalogue.name}. Raise mock.density.")
         catalogues.append(replace(catalogue, counts=counts))
 
-    truth = {name: field.numpy() for name, field in fields.items()} | Measurer(model)(fields)
+    truth = Measurer(model)(fields, [tracer.vector() for tracer in model.tracers])
+    truth |= {name: field.numpy() for name, field in fields.items()}
     truth["dispersion"] = np.full(len(catalogues), mock.dispersion)
     for name in ("log_likelihood", "mean_density"):  # these describe the counts that were replaced
         truth.pop(name, None)

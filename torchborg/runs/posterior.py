@@ -97,7 +97,7 @@ def linear_power(settings: Settings) -> Callable:
     require(
         abs(table.sigma8 / settings.cosmology.sigma8 - 1) < SIGMA8_TOLERANCE,
         f"{table.source} has σ₈ = {table.sigma8:.3g}, but cosmology.sigma8 is {settings.cosmology.sigma8}. "
-        "The table must hold the linear spectrum at z = 0, with k in h/Mpc and P in (Mpc/h)³.",
+        "The table must hold the linear spectrum at z = 0, with P in (Mpc/h)³ and k in h/Mpc up to 0.5 or more.",
     )
     return table
 

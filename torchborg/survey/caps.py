@@ -11,9 +11,10 @@ from torchborg.errors import require
 from torchborg.settings import CatalogueSettings, MockSettings
 from torchborg.survey.galaxies import Galaxies, read_galaxies
 from torchborg.survey.selection import Selection, estimate_selection, uniform_selection
-from torchborg.survey.sky import SkyMap, cone_mask, read_mask
+from torchborg.survey.sky import SkyMap, cone_mask, pixels, read_mask
 
 MOST_OUTSIDE_MASK = 0.25  # share of the galaxies; more means the wrong file, frame or unit
+MOST_DESERTED = 0.03  # share of the mask in which many galaxies are expected and none is found
 FEWEST_GALAXIES = 100
 HIGHEST_REDSHIFT = 10.0
 
@@ -45,6 +46,12 @@ def read_caps(
     galaxies = read_galaxies(settings.galaxies, settings.columns, settings.weights) if settings.galaxies else None
     mask = read_mask(settings.mask, settings.mask_frame) if settings.mask else cone_mask(mock.radius)
     z_range = _redshift_range(settings, galaxies, prefix)
+    cuts: list[str] = []
+    if galaxies is not None:
+        galaxies = _cut(galaxies, mask, z_range, settings, cuts)
+        # The smooth n(r) could not follow an edge of the data inside the range.
+        z_range = np.array([galaxies.redshifts.min(), galaxies.redshifts.max()])
+        require(np.ptp(z_range) > 0, f"{settings.galaxies}: every galaxy has the redshift {z_range[0]:g}.")
     near, far = cosmology.distance(1 / (1 + z_range))
 
     square_degrees = np.degrees(1) ** 2
@@ -53,9 +60,8 @@ def read_caps(
         f"Catalogue {name}".strip() + f": z = {z_range[0]:.4g} to {z_range[1]:.4g}, or {near:.0f} to {far:.0f} Mpc/h",
         f"  mask: Nside {mask.nside}, {mask.frame}, {area:,.0f} deg², "
         f"{mask.area * square_degrees:,.0f} deg² weighted by completeness",
+        *cuts,
     ]
-    if galaxies is not None:
-        galaxies = _cut(galaxies, mask, z_range, settings, account)
 
     caps = []
     for side, completeness in mask.caps().items():
@@ -115,4 +121,22 @@ def _cut(
         f"  dropped: {(~in_range).sum():,} outside the redshift range, {outside.sum():,} outside the mask, "
         f"{weightless.sum():,} of zero weight",
     ]
-    return galaxies[in_range & ~outside & ~weightless]
+    kept = galaxies[in_range & ~outside & ~weightless]
+    require(len(kept), f"{settings.galaxies}: every galaxy in the mask and the redshift range has zero weight.")
+    deserted = _deserted_share(kept, mask)
+    require(
+        deserted <= MOST_DESERTED,
+        f"{deserted:.0%} of the mask {settings.mask} has no galaxies from {settings.galaxies}. Check that the angles "
+        "are in degrees, not radians, and that the mask is the completeness of this catalogue and covers no more.",
+    )
+    return kept
+
+
+def _deserted_share(galaxies: Galaxies, mask: SkyMap) -> float:
+    """The share of the mask in sky pixels that should hold 20 galaxies or more, and hold none."""
+    nside = mask.nside
+    while nside > 1 and len(galaxies) * healpy.nside2pixarea(nside) / mask.area * mask.values.max() < 50:
+        nside //= 2
+    shares = np.bincount(pixels(nside, mask.footprint), mask.values[mask.values > 0]) / mask.values.sum()
+    counts = np.bincount(pixels(nside, galaxies.directions), minlength=len(shares))[: len(shares)]
+    return float(shares[(shares * len(galaxies) >= 20) & (counts == 0)].sum())

@@ -28,4 +28,5 @@ def first_table(path: str | Path, role: str) -> Iterator[fits.BinTableHDU]:
         raise
     except Exception as error:  # astropy, gzip and healpy raise many kinds for a damaged file
         cause = str(error).split(". If this is really")[0]
+        cause = "it is not a FITS file." if "No SIMPLE card" in cause else cause
         raise InputError(f"Cannot read {file} as a FITS {role}: {cause}") from error

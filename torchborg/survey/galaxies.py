@@ -53,9 +53,10 @@ def read_galaxies(path: str | Path, columns: Columns, weights: list[str] | None 
             values = stored.astype(float)
             bad = np.flatnonzero(~(np.isfinite(values) & (values >= low) & (values <= high)))
             if len(bad):
+                bounds = f" from {low:g} to {high:g}" if high < np.inf else ", not negative" * (low == 0)
                 raise InputError(
-                    f"{path}, row {bad[0] + 1}: {name} is {values[bad[0]]:g}, and must be a finite number "
-                    f"from {low:g} to {high:g}. Rows like it: {len(bad)}."
+                    f"{path}, row {bad[0] + 1}: {name} is {values[bad[0]]:g}, and must be a finite number"
+                    f"{bounds}. Rows like it: {len(bad)}."
                 )
             return values
 

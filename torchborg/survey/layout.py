@@ -43,7 +43,7 @@ def choose_box(selections: list[Selection], settings: SurveySettings) -> Box:
         )
         halves = np.ceil(((high - low + 2 * padding) / cell + 1) / 2).astype(int)
         shape = np.array([2 * next_fast_len(max(half, 2), real=True) for half in halves])
-        box = Box(tuple(shape), tuple(shape * cell), tuple(np.round((low + high - (shape - 1) * cell) / 2, 3)))
+        box = Box(tuple(shape), tuple(shape * cell), tuple(np.round((low + high - (shape - 1) * cell) / 2, 1)))
 
     margins = np.minimum(low - box.corner, np.add(box.corner, box.size) - high)
     axis = margins.argmin()

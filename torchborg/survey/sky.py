@@ -62,7 +62,7 @@ def pixels(nside: int, vectors: NDArray) -> NDArray:
 
 def read_map(path: str | Path, role: str, frame: str | None, default_frame: str | None = None) -> SkyMap:
     """The first column of a full or partial HEALPix file, with NaN where it has no value."""
-    with first_table(path, role) as table:
+    with first_table(path, f"HEALPix {role}") as table:
         require(
             str(table.header.get("ORDERING")).strip().upper() in ("RING", "NESTED", "NEST"),
             f"{path} is not a HEALPix map: its header has no ORDERING of RING or NESTED.",
