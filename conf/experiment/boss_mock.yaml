@@ -7,4 +7,4 @@ padding: 40
 mock:
   enabled: true
   radius: 12
-samples: 260
+samples: 400

@@ -41,7 +41,7 @@ def slices(run: Run, field: str) -> Figure:
         ("Standard deviation", std, {"cmap": "viridis"}, "σ(δ)"),
     ]
 
-    figure = Figure(figsize=(WIDTH, 1.7 + 3.3 * min(np.ptp(edges[1]) / np.ptp(edges[0]), 2)), layout="compressed")
+    figure = Figure(figsize=(WIDTH, 2.1 + 3.3 * min(np.ptp(edges[1]) / np.ptp(edges[0]), 2)), layout="compressed")
     all_axes = figure.subplots(1, 3, sharey=True)
     for axes, (title, values, style, unit) in zip(all_axes, panels, strict=True):
         figure.colorbar(axes.pcolormesh(*edges, values, **style), location="bottom", label=unit, shrink=0.9)
@@ -49,7 +49,8 @@ def slices(run: Run, field: str) -> Figure:
         axes.contour(*centres, cut(observed), [0.5], colors="black", linewidths=0.7)
         axes.set(title=title, xlabel=f"{'xyz'[across[0]]} (Mpc/h)", aspect="equal")
     all_axes[0].set_ylabel(f"{'xyz'[across[1]]} (Mpc/h)")
-    figure.suptitle(f"{TITLES[field]} at {'xyz'[axis]} = {box.corner[axis] + plane * box.cell[axis]:.0f} Mpc/h")
+    place = f"{'xyz'[axis]} = {box.corner[axis] + plane * box.cell[axis]:.0f} Mpc/h"
+    all_axes[1].set_title(f"{TITLES[field]} at {place}\n\n{panels[1][0]}")
     return figure
 
 
