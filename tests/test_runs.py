@@ -38,8 +38,7 @@ def copy(finished, tmp_path):
 
 
 def test_the_posterior_recovers_a_mock(tmp_path):
-    options = ("z_max=0.34", "mock.radius=10", "cell=20", "sampler.length=2", "warmup=25", "samples=200")
-    summary = tb.summarise(tb.sample(tb.configure("experiment=demo", f"run_dir={tmp_path}", *options), quiet=True))
+    summary = tb.summarise(tb.sample(tb.configure("experiment=demo", f"run_dir={tmp_path}"), quiet=True))
     assert summary["recovery"]["density"]["large_scale_correlation"] > 0.8
     for field in summary["recovery"].values():
         assert field["residual_variance"] == pytest.approx(1, abs=0.15)
