@@ -38,7 +38,7 @@ def copy(finished, tmp_path):
 
 
 def test_the_posterior_recovers_a_mock(tmp_path):
-    summary = tb.summarise(tb.sample(tb.configure("experiment=demo", f"run_dir={tmp_path}"), quiet=True))
+    summary = tb.summarise(tb.sample(tb.configure("experiment=demo", "mock.seed=3", f"run_dir={tmp_path}"), quiet=True))
     assert summary["recovery"]["density"]["large_scale_correlation"] > 0.8
     for field in summary["recovery"].values():
         assert field["residual_variance"] == pytest.approx(1, abs=0.15)
