@@ -6,14 +6,28 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from torchborg.kernels import cuda, cuda_loops
+from torchborg.kernels import cuda, cuda_loops, cuda_mesh
 
-SIZES = {"n_x": 240, "n_y": 192, "n_z": 160, "block": cuda.BLOCK}
+SIZES = {"n_x": 240, "n_y": 192, "n_z": 160, "n_rows": 192, "row_size": 160, "block": cuda.BLOCK}
 SCALARS = {"count": "i32", "n_slabs": "i32", "first_slab": "i32", "first_plane": "i32", "softening": "fp32"}
+ONE_FIELD = {"second": None, "second_out": None}
+VARIANTS = [
+    *(
+        (kernel, {"adjoint": adjoint} | options)
+        for adjoint in (False, True)
+        for kernel, options in (
+            (cuda_loops.lattice_particles, ONE_FIELD | {"softened": True, "supersampling": 2}),
+            (cuda_loops.lattice_particles, {"needed": None, "softened": False, "supersampling": 1}),
+            (cuda_loops.loose_particles, {}),
+        )
+    ),
+    (cuda_mesh.deposit, {"charges": None}),
+    (cuda_mesh.deposit, {}),
+    (cuda_mesh.step, {"on_moves": None, "on_velocities": None}),
+    (cuda_mesh.step, {}),
+]
 
-kernels = (cuda_loops.lattice_particles, cuda_loops.loose_particles)
-for kernel, dtype, adjoint, plain in itertools.product(kernels, ("fp32", "fp64"), (False, True), (False, True)):
-    switches = {"adjoint": adjoint, "has_region": not plain, "softened": not plain, "supersampling": 2 - plain}
+for (kernel, switches), dtype in itertools.product(VARIANTS, ("fp32", "fp64")):
     constants = {name: value for name, value in (SIZES | switches).items() if name in kernel.arg_names}
     signature = {
         name: "constexpr" if name in constants else SCALARS.get(name, f"*{dtype}") for name in kernel.arg_names
@@ -22,4 +36,4 @@ for kernel, dtype, adjoint, plain in itertools.product(kernels, ("fp32", "fp64")
     assert compiled.asm["cubin"]
     assert kernel.cache_key
     assert ("f64" in compiled.asm["ptx"]) == (dtype == "fp64"), "float32 was widened"
-    print("compiled", kernel.__name__, dtype, "adjoint" if adjoint else "forward")
+    print("compiled", kernel.__name__, dtype, switches)

@@ -28,6 +28,8 @@ LAYERS = {
     "wild": lambda: lambda delta: tb.LPT(BOX, COSMOLOGY, supersampling=3)(5 * delta),
     "softened": lambda: lambda delta: tb.LPT(BOX, COSMOLOGY)(delta, softening=2.0),
     "shared": lambda: lambda delta: sum(tb.LPT(BOX, COSMOLOGY).share(i, 2)(5 * delta) for i in range(2)),
+    "second order": lambda: tb.LPT(BOX, COSMOLOGY, order=2, region=REGION),
+    "pm": lambda: tb.PM(BOX, COSMOLOGY, steps=2, supersampling=1, mesh=2),
     "particles": lambda: lambda delta: tb.CIC(BOX)(tb.LPT(BOX, COSMOLOGY).particles(delta)[0]),
 }
 
@@ -74,7 +76,7 @@ def test_kernels_compile_for_an_h100(tmp_path):
     script = Path(__file__).with_name("compile_for_gpu.py")
     result = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert result.stdout.count("compiled") == 16
+    assert result.stdout.count("compiled") == 20
 
 
 @pytest.mark.skipif(not ON_GPU, reason="needs a GPU")

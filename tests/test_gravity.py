@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import torchborg as tb
-from torchborg.kernels import cpu
+from torchborg.kernels import cpu, lpt
 from torchborg.kernels.modes import from_modes, to_modes
 
 COSMOLOGY = tb.Cosmology()
@@ -156,13 +156,13 @@ def test_shares_add_up_to_the_whole(count, with_region, amplitude):
 def test_scratch_does_not_grow_by_a_grid_a_thread(threads):
     box = tb.Box((256, 16, 16), (4000.0, 250.0, 250.0))
     gravity, delta = tb.LPT(box, tb.Cosmology()), linear_field(box, torch.float32)
-    plan, peaks = gravity.plan(delta), []
+    plan, peaks = gravity.plan(delta)[0], []
     for count in (1, 64):
         threads(count)
         planes, store = plan.transform.planes(cpu, to_modes(delta).numpy()), np.empty(24 * box.n_voxels, np.float32)
-        shares = cpu.in_parallel(partial(plan.paint, cpu, planes, store, keep=False), plan.work)
+        shares = cpu.in_parallel(partial(lpt.paint, plan, cpu, planes, store, keep=False), plan.work)
         assert len(shares) == count
-        peaks.append(sum(canvas.size for canvas, *_ in shares))
+        peaks.append(sum(canvas.size for (canvas, _), _ in shares))
     assert peaks[1] < 5 * peaks[0]
 
 

@@ -85,7 +85,7 @@ def report(settings: Settings) -> None:
     from torchborg.runs.run import open_run
 
     run = open_run(settings.run_dir, settings.trust)
-    page = write_report(run, settings.lensing_map, settings.lensing_frame, settings.output)
+    page = write_report(run, settings.lensing_map, settings.lensing_frame, settings.output, settings.landmarks)
     if problems := json.loads(page.with_name("summary.json").read_text()).get("projection", {}).get("problems"):
         print(f"The projected density shows systematics: {'; '.join(problems)}.")
     print(f"Wrote {page}")

@@ -46,6 +46,7 @@ class OpenSettings(Settings):
     z_min: Any = None
     z_max: Any = None
     shells: Any = None
+    landmarks: dict[str, Any] = field(default_factory=dict)
     formats: Any = field(default_factory=lambda: list(FORMATS))
     loggers: Any = field(default_factory=lambda: ["csv"])
 
@@ -55,6 +56,19 @@ class LPTSchema:
     _target_: str = "torchborg.nn.LPT"
     order: int = 1
     supersampling: int = 2
+    lightcone: bool | None = None
+    rsd: bool = True
+    a: float | None = None
+
+
+@dataclass
+class PMSchema:
+    _target_: str = "torchborg.nn.PM"
+    steps: int = 10
+    supersampling: int = 2
+    mesh: int | None = None
+    sharpen: bool = True
+    a_start: float = 0.1
     lightcone: bool | None = None
     rsd: bool = True
     a: float | None = None
@@ -83,6 +97,7 @@ SCHEMAS = {
     "settings": OpenSettings,
     "bench": BenchSettings,
     "gravity": LPTSchema,
+    "pm": PMSchema,
     "hmc": HMCSchema,
     "langevin": LangevinSchema,
 }
@@ -247,6 +262,10 @@ def _unknown_option(key: str, schema: type) -> str:
         return f"{key} is an option of sampler=hmc."
     if key in ("sampler.friction", "sampler.tolerance"):
         return f"{key} is an option of sampler=langevin."
+    if key in ("gravity.steps", "gravity.mesh", "gravity.sharpen", "gravity.a_start"):
+        return f"{key} is an option of gravity=pm."
+    if key == "gravity.order":
+        return f"{key} is an option of gravity=lpt."
     if key == "experiment":
         return "An experiment's file must start with the line: # @package _global_"
     parts = key.split(".")

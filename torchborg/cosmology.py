@@ -1,32 +1,37 @@
-"""Distances, growth and the linear power spectrum of flat ΛCDM without radiation."""
+"""Distances, growth and the linear power spectrum of a flat universe without radiation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.interpolate import CubicSpline
-from scipy.special import hyp2f1, spherical_jn
+from scipy.special import spherical_jn
 
 from torchborg.errors import require
+from torchborg.expansion import Expansion, Real, as_arrays, dark_over_matter
 
 HUBBLE_DISTANCE = 2997.92458  # c / H₀ in Mpc/h
 CMB_TEMPERATURE = 2.728  # K, the value with which Eisenstein & Hu made their fit
 EARLIEST_SCALE_FACTOR = 0.02
+HIGHEST_W = -0.3  # above it, dark energy would still matter when structure starts to grow
 
 
 @dataclass(frozen=True)
 class Cosmology:
-    """A flat ΛCDM universe; the defaults are those of Lavaux, Jasche & Leclercq (2019).
+    """A flat universe whose dark energy has w = w₀ + wₐ (1 − a); the defaults are Lavaux, Jasche & Leclercq's (2019).
 
-    Methods take numbers or arrays and return float64 arrays.
+    Methods take numbers or arrays and return float64 arrays. If `omega_m`, `w0`, `wa` or the argument is a tensor,
+    all but `power` return a tensor that autograd can differentiate.
     """
 
-    omega_m: float = 0.2889
+    omega_m: Real = 0.2889
     omega_b: float = 0.048597
     h: float = 0.6774
     n_s: float = 0.9667
     sigma8: float = 0.8159
+    w0: Real = -1.0
+    wa: Real = 0.0
 
     def __post_init__(self) -> None:
         require(
@@ -36,52 +41,86 @@ class Cosmology:
         require(0 < self.h < 2, f"The cosmology's h is H₀ in units of 100 km/s/Mpc; {self.h} is not.")
         require(0 < self.n_s < 2, f"The cosmology's n_s must lie between 0 and 2, not at {self.n_s}.")
         require(0 < self.sigma8 < np.inf, f"The cosmology's sigma8 must be positive, not {self.sigma8}.")
-
-    def hubble(self, a: ArrayLike) -> NDArray:
-        """H(a) in km/s per Mpc/h."""
-        return 100 * np.sqrt(self.omega_m / np.asarray(a, float) ** 3 + 1 - self.omega_m)
-
-    def growth(self, a: ArrayLike) -> NDArray:
-        """Linear growth factor D(a), with D(1) = 1."""
-        return self._growing_mode(a) / self._growing_mode(1.0)
-
-    def growth_rate(self, a: ArrayLike) -> NDArray:
-        """f = dln D / dln a = Ω_m(a) (5a / 2D − 3/2), where D → a at early times."""
-        a = np.asarray(a, float)
-        return (2.5 * a / self._growing_mode(a) - 1.5) / (1 + self._vacuum_over_matter(a))
-
-    def distance(self, a: ArrayLike) -> NDArray:
-        """Comoving distance in Mpc/h to the epoch a = 1 / (1 + z)."""
-        return self._horizon(1.0) - self._horizon(a)
-
-    def scale_factor(self, distance: ArrayLike) -> NDArray:
-        """The epoch seen at a comoving distance in Mpc/h: the inverse of `distance`."""
-        a = np.geomspace(1, EARLIEST_SCALE_FACTOR, 1024)
-        table = self.distance(a)
         require(
-            np.max(distance, initial=0) <= table[-1],
-            f"The light cone ends at {table[-1]:.0f} Mpc/h; {np.max(distance):.0f} Mpc/h lies beyond it.",
+            all(-4 <= w <= HIGHEST_W for w in (self.w0, self.w0 + self.wa)),
+            f"The cosmology's w0 and w0 + wa must be −4 to {HIGHEST_W}, not {self.w0} and {self.w0 + self.wa}.",
         )
-        return CubicSpline(table, a)(distance)
+
+    @property
+    def has_tensors(self) -> bool:
+        return as_arrays(self.omega_m, self.w0, self.wa)[0] is not np
+
+    def hubble(self, a: Real) -> Real:
+        """H(a) in km/s per Mpc/h."""
+        _, (a, omega_m, w0, wa) = as_arrays(a, self.omega_m, self.w0, self.wa)
+        return 100 * (omega_m / a**3 * (1 + dark_over_matter(a, omega_m, w0, wa))) ** 0.5
+
+    def growth(self, a: Real) -> Real:
+        """Linear growth factor D(a), with D(1) = 1."""
+        a, first, today = self._series(a, "first", "first")
+        return a * first / today
+
+    def growth_rate(self, a: Real) -> Real:
+        """f = dln D / dln a."""
+        return self._series(a, "first_rate")[1][()]
+
+    def second_growth(self, a: Real) -> Real:
+        """D₂(a), which is −(3/7) D² while matter dominates."""
+        a, second, today = self._series(a, "second", "first")
+        return a**2 * second / today**2
+
+    def second_growth_rate(self, a: Real) -> Real:
+        """f₂ = dln D₂ / dln a."""
+        return self._series(a, "second_rate")[1][()]
+
+    def distance(self, a: Real) -> Real:
+        """Comoving distance in Mpc/h to the epoch a = 1 / (1 + z)."""
+        _, horizon, today = self._series(a, "horizon", "horizon")
+        return HUBBLE_DISTANCE * (today - horizon)
+
+    def scale_factor(self, distance: Real) -> Real:
+        """The epoch seen at a comoving distance in Mpc/h: the inverse of `distance`."""
+        xp, (distance, *_) = as_arrays(distance, self.omega_m, self.w0, self.wa)
+        if xp is not np:  # a Newton step from the answer carries the derivatives
+            a = distance.new_tensor(self._plain().scale_factor(distance.numpy(force=True)))
+            return a + (self.distance(a) - distance) * a**2 * self.hubble(a).detach() / (100 * HUBBLE_DISTANCE)
+        end = self._light_cone.x[-1]
+        require(
+            (furthest := np.max(distance, initial=0)) <= end,
+            f"The light cone ends at {end:.0f} Mpc/h; {furthest:.0f} Mpc/h lies beyond it.",
+        )
+        return self._light_cone(distance)
 
     def power(self, k: ArrayLike) -> NDArray:
         """Linear matter power at a = 1 in (Mpc/h)³, for k > 0 in h/Mpc, normalised to σ₈."""
-        return self._amplitude * self._power_shape(np.asarray(k, float))
+        plain = self._plain()
+        return plain._amplitude * plain._power_shape(np.asarray(k, float))
 
-    def _vacuum_over_matter(self, a: ArrayLike) -> NDArray:
-        return (1 / self.omega_m - 1) * np.asarray(a, float) ** 3
+    def _plain(self) -> "Cosmology":
+        if not self.has_tensors:
+            return self
+        return Cosmology(*(x.item() for x in as_arrays(*(getattr(self, f.name) for f in fields(self)))[1]))
 
-    def _growing_mode(self, a: ArrayLike) -> NDArray:
-        return np.asarray(a, float) * hyp2f1(1 / 3, 1, 11 / 6, -self._vacuum_over_matter(a))
-
-    def _horizon(self, a: ArrayLike) -> NDArray:
-        """∫₀ᵃ c da / a²H in Mpc/h."""
-        matter_only = 2 * HUBBLE_DISTANCE * np.sqrt(np.asarray(a, float) / self.omega_m)
-        return matter_only * hyp2f1(1 / 6, 1 / 2, 7 / 6, -self._vacuum_over_matter(a))
+    def _series(self, a: Real, name: str, name_today: str = "first") -> list[Real]:
+        """a, one series of the `Expansion` there, and another at a = 1."""
+        _, (a,) = as_arrays(a)
+        latest = a.max().item() if (a > 1).any() else 1.0
+        kept = latest == 1 and not self.has_tensors  # a tensor may be changed in place, and its graph is used up
+        found = self._expansion if kept else Expansion.solve(self.omega_m, self.w0, self.wa, latest)
+        return as_arrays(a, found.at(getattr(found, name), a), found.at(getattr(found, name_today), 1.0))[1]
 
     def _power_shape(self, k: NDArray) -> NDArray:
         transfer = eisenstein_hu(k * self.h, self.omega_m * self.h**2, self.omega_b / self.omega_m)
         return k**self.n_s * transfer**2
+
+    @cached_property
+    def _expansion(self) -> Expansion:
+        return Expansion.solve(self.omega_m, self.w0, self.wa, 1.0)
+
+    @cached_property
+    def _light_cone(self) -> CubicSpline:
+        a = np.geomspace(1, EARLIEST_SCALE_FACTOR, 1024)
+        return CubicSpline(self.distance(a), a)
 
     @cached_property
     def _amplitude(self) -> float:

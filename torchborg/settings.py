@@ -9,7 +9,7 @@ DTYPES = ("float32", "float64")
 GROUPS = ("gravity", "bias", "likelihood", "sampler")
 LOGGERS = ("csv", "tensorboard")
 FORMATS = ("fits", "healpix", "borg", "monofonic")
-BENCH_WORK = ("gravity", "region", "step", "linear", "cic", "bias", "robust_poisson", "overdispersed")
+BENCH_WORK = ("gravity", "region", "2lpt", "pm", "step", "linear", "cic", "bias", "robust_poisson", "overdispersed")
 
 
 class InMemory(str):
@@ -64,6 +64,7 @@ class CatalogueSettings:
     z_min: float | None = None
     z_max: float | None = None
     shells: int | None = None
+    split_caps: bool | None = None
 
     def check(self, prefix: str) -> None:
         require(self.shells is None or self.shells >= 1, f"{prefix}shells must be 1 or more, not {self.shells}.")
@@ -102,6 +103,8 @@ class CosmologySettings:
     h: float = 0.6774
     n_s: float = 0.9667
     sigma8: float = 0.8159
+    w0: float = -1.0
+    wa: float = 0.0
 
 
 @dataclass
@@ -162,6 +165,7 @@ class Settings(SurveySettings):
     lensing_map: str | None = None
     lensing_frame: str | None = None
     published_bias: dict[str, list[float]] | None = None
+    landmarks: dict[str, list[float]] | None = None
     output: str | None = None
     trust: bool = False
     formats: list[str] = field(default_factory=lambda: list(FORMATS))
@@ -200,7 +204,16 @@ class Settings(SurveySettings):
         require(0 <= (self.holdout or 0) <= 0.9, f"holdout must be a share from 0 to 0.9, not {self.holdout}.")
         for label, pair in (self.published_bias or {}).items():
             require(len(pair) == 2 and pair[0] >= 0, f"published_bias.{label} must be [redshift, bias], not {pair}.")
+        check_landmarks(self.landmarks or {})
         require(self.run_dir, "run_dir must name a folder.")
+
+
+def check_landmarks(landmarks: dict[str, list[float]]) -> None:
+    for label, place in landmarks.items():
+        require(
+            len(place) == 3 and abs(place[0]) <= 360 and abs(place[1]) <= 90 and 0 <= place[2] < 10,
+            f"landmarks.{label} must be [RA, Dec, redshift], with angles in degrees, not {place}.",
+        )
 
 
 @dataclass

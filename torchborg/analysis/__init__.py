@@ -3,6 +3,8 @@
 from torchborg.analysis.counts import predicted_counts
 from torchborg.analysis.cross_correlation import cross_correlate, lensing_comparison
 from torchborg.analysis.lensing import convergence, convergence_samples, project_convergence
+from torchborg.analysis.masses import mass_profiles
+from torchborg.analysis.nearby import local_flow, supergalactic_plane
 from torchborg.analysis.parameters import (
     bias_by_redshift,
     bias_matrix,
@@ -29,6 +31,8 @@ __all__ = [
     "foregrounds_by_redshift",
     "initial_power",
     "lensing_comparison",
+    "local_flow",
+    "mass_profiles",
     "predicted_counts",
     "project_convergence",
     "projected_density",
@@ -36,6 +40,7 @@ __all__ = [
     "recovery",
     "simplex_in_cell",
     "summarise",
+    "supergalactic_plane",
     "systematic_maps",
     "template_maps",
 ]

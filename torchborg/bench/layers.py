@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,10 +16,11 @@ from torchborg.bench.survey import footprint
 from torchborg.bench.timing import Result, median_seconds, peak_memory
 from torchborg.box import Box
 from torchborg.cosmology import Cosmology
-from torchborg.nn import CIC, LPT, LinearField, Overdispersed, QuadraticBias, RobustPoisson
+from torchborg.nn import CIC, LPT, PM, LinearField, Overdispersed, QuadraticBias, RobustPoisson
 
 LARGEST_COMPARED = 128**3  # voxels, at which the peer already needs 9 GB
 PATCH_VOXELS = 1000
+PM_BOX = 677.7  # Mpc/h, that of 2M++
 
 
 def time_layer(name: str, box: Box, dtype: torch.dtype, device: torch.device, budget: float, compare: bool) -> Result:
@@ -29,8 +31,11 @@ def time_layer(name: str, box: Box, dtype: torch.dtype, device: torch.device, bu
         value = layer(x)
     cotangent = torch.randn_like(value)
     forward, backward = pass_seconds(layer, x, cotangent, budget)
-    traffic = gravity_traffic(layer, x) if isinstance(layer, LPT) and layer.region is None else None
+    traffic = gravity_traffic(layer, x) if name == "gravity" else None
     result = Result(forward + backward, peak_memory(device), backward, traffic)
+    if compare and name == "2lpt":
+        seconds = sum(pass_seconds(LPT(box, Cosmology()), x, cotangent, budget))
+        return replace(result, other="first order", other_seconds=seconds)
     if not compare or box.n_voxels > LARGEST_COMPARED:
         return result
 
@@ -43,6 +48,14 @@ def time_layer(name: str, box: Box, dtype: torch.dtype, device: torch.device, bu
         peer, seen = peer_gravity(layer, x, cotangent), 1 if layer.region is None else layer.region.numpy(force=True)
         other, expected = f"JaxPM on {jax.default_backend()}", np.asarray(peer()[0]) * seen
         seconds = median_seconds([lambda _: peer()], device, budget)[0]
+    elif isinstance(layer, PM) and dtype == torch.float32 and find_spec("jaxpm") and len(set(box.shape)) == 1:
+        from torchborg.bench.peer_pm import jax, peer_pm
+
+        peer = peer_pm(layer, x, cotangent)
+        other, expected = f"JaxPM on {jax.default_backend()}", np.asarray(peer()[0])
+        seconds = median_seconds([lambda _: peer()], device, budget)[0]
+        if jax.default_backend() == device.type == "cpu":
+            other += f", which needs {peak_memory(device) / 1e9:.1f} GB"
     else:
         return result
     difference = np.linalg.norm(value.numpy(force=True) - expected) / np.linalg.norm(expected)
@@ -55,9 +68,9 @@ def pass_seconds(layer: Callable, x: Tensor, cotangent: Tensor, budget: float) -
     return median_seconds([lambda _: layer(x), lambda y: torch.autograd.grad(y, x, cotangent)], x.device, budget)
 
 
-def gravity_traffic(gravity: LPT, delta: Tensor) -> float:
+def gravity_traffic(gravity: Any, delta: Tensor) -> float:
     """Bytes that the two passes move if each stage reads its input and writes its output once."""
-    transform = gravity.plan(delta).transform
+    transform = gravity.plan(delta)[0].transform
     planes, psi = 2 * math.prod(transform.plane_shape), 3 * math.prod(transform.lattice)
     lines = psi / gravity.supersampling  # complex, but only the k_z that are not padding
     return 2 * delta.itemsize * (4 * delta.numel() + 2 * (planes + lines + psi)) + psi * delta.itemsize
@@ -68,6 +81,12 @@ def _set_up(name: str, box: Box, noise: Tensor) -> tuple[nn.Module, Tensor, Call
     linear = LinearField(box, Cosmology())
     if name == "linear":
         return linear, noise, None
+    if name == "2lpt":
+        return LPT(box, Cosmology(), order=2), linear(noise), None
+    if name == "pm":  # as JaxPM is: a particle a voxel, the plain force, and real space at one epoch
+        small = Box(box.shape, (PM_BOX,) * 3)
+        layer = PM(small, Cosmology(), supersampling=1, sharpen=False, rsd=False, a=1.0)
+        return layer, LinearField(small, Cosmology())(noise), None
     gravity = LPT(box, Cosmology(), region=footprint(box) if name == "region" else None).to(noise.device)
     if name in ("gravity", "region"):
         return gravity, linear(noise), None

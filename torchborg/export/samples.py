@@ -1,6 +1,7 @@
 """Single samples: as the C++ BORG writes them, and as monofonIC reads them."""
 
 import math
+from dataclasses import asdict
 from pathlib import Path
 
 import h5py
@@ -18,7 +19,12 @@ BORG_COSMOLOGY += ["rsmooth", "h", "beta", "z0", "a0"]
 def write_borg(run: Run, sample: StoredSample, path: Path) -> Path:
     """`s_hat_field` has the white noise's modes at unit variance, and `s_field` is that noise times √voxels / V."""
     box, traced, white = run.box, sample.traced, sample.field("white_noise").double().numpy()
-    cosmology = run.settings["cosmology"] | {"omega_q": 1 - run.model.cosmology.omega_m, "w": -1, "a0": 1}
+    cosmology = asdict(own := run.model.cosmology) | {
+        "omega_q": 1 - own.omega_m,
+        "w": own.w0,
+        "wprime": own.wa,
+        "a0": 1,
+    }
     scalars = {
         "s_field": white * math.sqrt(box.n_voxels) / math.prod(box.size),
         "s_hat_field": np.fft.rfftn(white, norm="ortho"),

@@ -3,7 +3,7 @@
 import os
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -13,11 +13,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torchborg.kernels import cpu_loops
+from torchborg.kernels import cpu_loops, cpu_mesh
 from torchborg.kernels.backend import balanced
 
 BATCH = 2**17  # particles in flight per thread: they stay in cache, and Python's share stays small
 REACH = 60.0  # Mpc/h that a thread's canvas extends past its slabs; it grows if that is too little
+SPARES = 6  # arrays of one shape that an arena keeps: as many as a particle-mesh gradient uses
 
 Result = TypeVar("Result")
 multiply = np.multiply
@@ -39,7 +40,7 @@ class Arena:
     """Large scratch arrays, taken back when nothing uses them: fresh pages cost more than the arithmetic."""
 
     def __init__(self) -> None:
-        self.spare: defaultdict[tuple, deque[NDArray]] = defaultdict(partial(deque, maxlen=1))
+        self.spare: defaultdict[tuple, deque[NDArray]] = defaultdict(partial(deque, maxlen=SPARES))
 
     def empty(self, shape: tuple[int, ...], like: NDArray) -> NDArray:
         """The caller keeps the result, or a tensor made from it, for as long as it uses any slice of it."""
@@ -98,30 +99,48 @@ def irfft(lines: NDArray, out: NDArray) -> None:
     ducc0.fft.c2r(lines, axes=(-1,), lastsize=out.shape[-1], forward=False, out=out)
 
 
-def rows_in_reach(lines: NDArray, first_slab: int, plan: Any) -> slice:
+def rows_in_reach(lines: NDArray, first_slab: int, lattice: Any) -> slice:
     """The rows of some slabs outside which no particle can reach the region."""
-    if plan.region is None:
+    if not lattice.skips:
         return slice(0, lines.shape[2])
-    return slice(*cpu_loops.rows_in_reach(lines, first_slab, plan.supersampling, plan.needed_by_row))
+    return slice(*cpu_loops.rows_in_reach(lines, first_slab, lattice.supersampling, lattice.needed_by_row))
 
 
-def paint_slabs(psi: NDArray, corner: Any, plan: Any, canvas: NDArray, first_plane: int) -> tuple[slice, ...] | None:
-    """Paint a window of the lattice that starts at a corner.
+def paint_slabs(
+    psi: NDArray, corner: Any, lattice: Any, canvas: NDArray, first_plane: int, second: NDArray | None = None
+) -> tuple[slice, ...] | None:
+    """Paint a window of the lattice that starts at a corner, and that Ψ and perhaps a second field move.
 
     Returns:
         The rows and columns of the window that may have reached the region; None if a particle fell off the canvas.
     """
-    fitted, *spans = cpu_loops.paint_slabs(psi, corner, *_lattice(plan), canvas, first_plane)
+    fitted, *spans = cpu_loops.paint_slabs(psi, second, corner, *_constants(lattice), canvas, first_plane)
     return tuple(slice(start, max(start, stop)) for start, stop in spans) if fitted else None
 
 
-def pull_slabs(psi: NDArray, corner: Any, plan: Any, canvas: NDArray, softening: float, out: NDArray) -> None:
-    """Write ∂L/∂Ψ into the whole rows of `out`, given the cotangent of the density."""
-    cpu_loops.pull_slabs(psi, corner, *_lattice(plan), canvas, softening, out)
+def pull_slabs(
+    psi: NDArray, corner: Any, lattice: Any, canvas: NDArray, softening: float, out: NDArray,
+    second: NDArray | None = None, second_out: NDArray | None = None,
+) -> None:  # fmt: skip
+    """Write ∂L/∂Ψ into the whole rows of `out`, given the cotangent of the density; likewise for a second field."""
+    cpu_loops.pull_slabs(psi, second, corner, *_constants(lattice), canvas, softening, out, second_out)
 
 
-def _lattice(plan: Any) -> tuple:
-    return plan.axes, plan.supersampling, plan.needed, plan.constants
+def _constants(lattice: Any) -> tuple:
+    return lattice.axes, lattice.supersampling, lattice.needed, lattice.constants
+
+
+def deposit_slabs(
+    move: NDArray, first_slab: int, mesh: Any, canvas: NDArray, first_plane: int, charges: NDArray | None
+) -> bool:
+    """Paint the particles into the first channel, and their three charges into the rest; False if one fell off."""
+    return cpu_mesh.deposit_slabs(move, charges, first_slab, mesh.lattice.axes, mesh.constants, canvas, first_plane)
+
+
+def step_slabs(state: Sequence[NDArray], first_slab: int, mesh: Any, fields: NDArray, step: NDArray) -> None:
+    """Take the move and the velocity through a step, in place; or, with their two cotangents, back through it."""
+    pulls = tuple(state[2:]) or None
+    cpu_mesh.step_slabs(*state[:2], pulls, first_slab, mesh.lattice.axes, mesh.constants, fields, step)
 
 
 def paint_particles(positions: NDArray, constants: NDArray, canvas: NDArray) -> None:

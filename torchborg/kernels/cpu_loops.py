@@ -4,8 +4,8 @@ Along a row of particles, the arithmetic is one loop, which vectorises, and the 
 is another. Indices are unsigned so that Numba does not test them for negative values.
 """
 
-import inspect
 import zlib
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -21,12 +21,13 @@ OPTIONS: dict[str, Any] = {"fastmath": {"contract", "nsz"}, "error_model": "nump
 inline = numba.njit(forceinline=True, **OPTIONS)
 physics: Any = ModuleType("physics")
 vars(physics).update(source.compiled(inline, abs=np.abs, floor=np.floor, sqrt=np.sqrt))
+CHECKSUM = zlib.crc32(Path(source.__file__).read_bytes() + Path(__file__).read_bytes())
 CHUNK = 512  # loose particles located at a time
 
 
 def kernel(function: Any) -> Any:
-    """Compile on first use and keep on disk. Numba's cache watches only this file, hence the checksum."""
-    function.__qualname__ += f"_{zlib.crc32(inspect.getsource(source).encode()):x}"
+    """Compile on first use and keep on disk. Numba's cache watches only the kernel's own file, hence the checksum."""
+    function.__qualname__ += f"_{CHECKSUM:x}"
     return numba.njit(function, cache=True, nogil=True, **OPTIONS)
 
 
@@ -38,6 +39,16 @@ def column(array: NDArray, i: Any) -> Any:
 @inline
 def set_column(array: NDArray, i: Any, vector: Any) -> None:
     array[0, i], array[1, i], array[2, i] = vector
+
+
+@inline
+def entry(slab: NDArray, row: Any, i: Any) -> Any:
+    return slab[0, row, i], slab[1, row, i], slab[2, row, i]
+
+
+@inline
+def set_entry(slab: NDArray, row: Any, i: Any, vector: Any) -> None:
+    slab[0, row, i], slab[1, row, i], slab[2, row, i] = vector
 
 
 @inline
@@ -61,18 +72,31 @@ def corner_offsets(canvas: NDArray) -> Any:
 
 
 @inline
-def scatter(cells: NDArray, offsets: Any, index: NDArray, t: NDArray, mass: Any, start: Any, stop: Any) -> None:
+def scatter(cells: NDArray, offsets: Any, index: NDArray, t: NDArray, masses: NDArray, start: Any, stop: Any) -> None:
     for i in range(start, stop):
-        weights, base = physics.cloud_weights(mass, column(t, i)), index[i]
+        weights, base = physics.cloud_weights(masses[i], column(t, i)), index[i]
         for corner in range(8):
             cells[base + offsets[corner]] += weights[corner]
 
 
 @inline
-def slope_at(cells: NDArray, o: Any, at: Any, t: Any) -> Any:
+def falls_off(cells: NDArray, offsets: Any, index: NDArray, start: Any, stop: Any) -> bool:
+    furthest = np.uint32(0)
+    for i in range(start, stop):
+        furthest = max(furthest, index[i])
+    return furthest + offsets[7] >= len(cells)
+
+
+@inline
+def values_at(cells: NDArray, o: Any, at: Any) -> Any:
     low = (cells[at + o[0]], cells[at + o[1]], cells[at + o[2]], cells[at + o[3]])
     high = (cells[at + o[4]], cells[at + o[5]], cells[at + o[6]], cells[at + o[7]])
-    return physics.cloud_slope(low + high, t)
+    return low + high
+
+
+@inline
+def slope_at(cells: NDArray, offsets: Any, at: Any, t: Any) -> Any:
+    return physics.cloud_slope(values_at(cells, offsets, at), t)
 
 
 @inline
@@ -139,7 +163,7 @@ def span_in_reach(psi: NDArray, row: Any, corner: Any, slab: int, needed: NDArra
     needs = needed[(corner[0] + slab) // supersampling, (corner[1] + np.int64(row)) // supersampling, corner[2] :]
     start, stop = np.int32(count), np.int32(0)
     for i in range(count):
-        move = (psi[0, row, i], psi[1, row, i], psi[2, row, i])
+        move = entry(psi, row, i)
         stays = physics.dot(move, move) < needs[i]
         start = min(start, np.int32(count) if stays else np.int32(i))
         stop = max(stop, np.int32(0) if stays else np.int32(i + 1))
@@ -153,20 +177,56 @@ def widened(span: Any, start: Any, stop: Any) -> Any:
 
 
 @inline
-def find_epochs(x: Any, y: Any, z: NDArray, cone: Any, epochs: NDArray, start: Any, stop: Any) -> None:
-    for i in range(start, stop):
-        epochs[0, i], epochs[1, i] = physics.epoch((x, y, z[i]), cone)
+def find_epochs(
+    x: Any, y: Any, z: NDArray, constants: NDArray, second: NDArray | None, epochs: NDArray, start: Any, stop: Any
+) -> None:
+    for field in range(1 if second is None else 2):
+        cone, own = physics.read_cone(constants, field), epochs[field]
+        for i in range(start, stop):
+            own[0, i], own[1, i] = physics.epoch((x, y, z[i]), cone)
 
 
 @inline
-def locate_row(
-    x: Any, y: Any, z: NDArray, psi: NDArray, row: Any, epochs: NDArray, space: Any, grid: Any,
-    first_plane: Any, index: NDArray, t: NDArray, start: Any, stop: Any,
+def factors_at(epochs: NDArray, field: int, i: Any) -> Any:
+    return epochs[field, 0, i], epochs[field, 1, i]
+
+
+@inline
+def motion_at(psi: NDArray, second: NDArray | None, row: Any, i: Any, epochs: NDArray) -> Any:
+    moving = physics.motion(entry(psi, row, i), factors_at(epochs, 0, i))
+    if second is None:
+        return moving
+    return physics.further(moving, entry(second, row, i), factors_at(epochs, 1, i))
+
+
+@inline
+def slab_of(field: NDArray | None, slab: int) -> Any:
+    if field is None:
+        return None
+    return field[slab]
+
+
+@inline
+def observe_row(
+    x: Any, y: Any, z: NDArray, psi: NDArray, second: NDArray | None, row: Any, epochs: NDArray, space: Any,
+    t: NDArray, start: Any, stop: Any,
 ) -> None:  # fmt: skip
     for i in range(start, stop):
-        move = (psi[0, row, i], psi[1, row, i], psi[2, row, i])
-        set_column(t, i, physics.observe((x, y, z[i]), move, epochs[0, i], epochs[1, i], space))
-    locate_all(t, first_plane, grid, index, start, stop)
+        set_column(t, i, physics.observe((x, y, z[i]), motion_at(psi, second, row, i, epochs), space))
+
+
+@inline
+def write_pulls(
+    on_move: NDArray, on_flow: NDArray, factors: NDArray, out: NDArray, row: Any, first: int, start: Any, stop: Any
+) -> None:
+    """One field's cotangent along a whole row, of which the scratch holds the part from column `first` on."""
+    for i in range(start, stop):
+        pull = physics.motion_adjoint((column(on_move, i), column(on_flow, i)), (factors[0, i], factors[1, i]))
+        set_entry(out, row, uint64(first) + i, pull)
+    for axis in range(3):
+        line = out[axis, row]
+        line[: uint64(first) + start] = 0
+        line[uint64(first) + max(start, stop) :] = 0
 
 
 @inline
@@ -180,75 +240,66 @@ def locate_all(t: NDArray, first_plane: Any, grid: Any, index: NDArray, start: A
 
 @inline
 def scratch(count: int, like: NDArray) -> Any:
-    return np.empty(count, np.uint32), np.empty((3, count), like.dtype), np.empty((2, count), like.dtype)
+    return np.empty(count, np.uint32), np.empty((3, count), like.dtype)
 
 
 @kernel
 def paint_slabs(
-    psi: NDArray, corner: Any, axes: Any, supersampling: int,
+    psi: NDArray, second: NDArray | None, corner: Any, axes: Any, supersampling: int,
     needed: NDArray, constants: NDArray, canvas: NDArray, first_plane: int,
 ) -> Any:  # fmt: skip
-    grid, space, cone = (
-        physics.read_grid(constants),
-        physics.read_space(constants),
-        physics.read_cone(constants),
-    )
+    grid, space, count = physics.read_grid(constants), physics.read_space(constants), psi.shape[3]
     cells, offsets, origin = canvas.reshape(-1), corner_offsets(canvas), psi.dtype.type(first_plane)
-    rows, columns = (psi.shape[2], 0), (psi.shape[3], 0)
-    index, t, epochs = scratch(psi.shape[3], psi)
+    rows, columns = (psi.shape[2], 0), (count, 0)
+    (index, t), epochs = scratch(count, psi), np.empty((2, 2, count), psi.dtype)
+    masses = np.full(count, space[3][1])
     for slab in range(len(psi)):
-        moves, x, z = psi[slab], axes[0][corner[0] + slab], axes[2][corner[2] :]
+        moves, others, x, z = psi[slab], slab_of(second, slab), axes[0][corner[0] + slab], axes[2][corner[2] :]
         for row in range(uint64(psi.shape[2])):
             y = axes[1][uint64(corner[1]) + row]
             start, stop = span_in_reach(moves, row, corner, slab, needed, supersampling)
             if start >= stop:
                 continue
             rows, columns = widened(rows, row, row + uint64(1)), widened(columns, start, stop)
-            find_epochs(x, y, z, cone, epochs, start, stop)
-            locate_row(x, y, z, moves, row, epochs, space, grid, origin, index, t, start, stop)
-            furthest = np.uint32(0)
-            for i in range(start, stop):
-                furthest = max(furthest, index[i])
-            if furthest + offsets[7] >= len(cells):
+            find_epochs(x, y, z, constants, second, epochs, start, stop)
+            observe_row(x, y, z, moves, others, row, epochs, space, t, start, stop)
+            locate_all(t, origin, grid, index, start, stop)
+            if falls_off(cells, offsets, index, start, stop):
                 return False, rows, columns
-            scatter(cells, offsets, index, t, space[3][1], start, stop)
+            scatter(cells, offsets, index, t, masses, start, stop)
     return True, rows, columns
 
 
 @kernel
 def pull_slabs(
-    psi: NDArray, corner: Any, axes: Any, supersampling: int,
-    needed: NDArray, constants: NDArray, canvas: NDArray, softening: float, out: NDArray,
+    psi: NDArray, second: NDArray | None, corner: Any, axes: Any, supersampling: int, needed: NDArray,
+    constants: NDArray, canvas: NDArray, softening: float, out: NDArray, second_out: NDArray | None,
 ) -> None:  # fmt: skip
-    grid, space, cone = (
-        physics.read_grid(constants),
-        physics.read_space(constants),
-        physics.read_cone(constants),
-    )
+    grid, space, count = physics.read_grid(constants), physics.read_space(constants), psi.shape[3]
     cells, offsets, origin = canvas.reshape(-1), corner_offsets(canvas), psi.dtype.type(0)
-    index, t, epochs = scratch(psi.shape[3], psi)
-    near, slopes, _ = scratch(psi.shape[3], psi)
+    (index, t), (near, slopes), epochs = scratch(count, psi), scratch(count, psi), np.empty((2, 2, count), psi.dtype)
+    on_flow = np.empty_like(t)
     for slab in range(len(psi)):
-        moves, x, z = psi[slab], axes[0][corner[0] + slab], axes[2][corner[2] :]
+        moves, others, x, z = psi[slab], slab_of(second, slab), axes[0][corner[0] + slab], axes[2][corner[2] :]
         for row in range(uint64(psi.shape[2])):
             y = axes[1][uint64(corner[1]) + row]
             start, stop = span_in_reach(moves, row, corner, slab, needed, supersampling)
-            find_epochs(x, y, z, cone, epochs, start, stop)
-            locate_row(x, y, z, moves, row, epochs, space, grid, origin, index, t, start, stop)
+            find_epochs(x, y, z, constants, second, epochs, start, stop)
+            observe_row(x, y, z, moves, others, row, epochs, space, t, start, stop)
+            locate_all(t, origin, grid, index, start, stop)
             gather(cells, offsets, index, t, slopes, start, stop)
             if softening:
                 for axis in range(3):
                     inverse_width = psi.dtype.type(1 / (softening * grid[1][axis]))
                     soften(cells, offsets, index, t, slopes, axis, inverse_width, grid, near, start, stop)
             for i in range(start, stop):
-                move = (moves[0, row, i], moves[1, row, i], moves[2, row, i])
                 pull = physics.cloud_pull(column(slopes, i), space[3][1], grid)
-                set_column(t, i, physics.observe_adjoint((x, y, z[i]), move, epochs[0, i], epochs[1, i], space, pull))
-            for axis in range(3):
-                out[slab, axis, row] = 0
-                line = out[slab, axis, row, corner[2] :]
-                for i in range(start, stop):
-                    line[i] = t[axis, i]
+                pulls = physics.observe_adjoint((x, y, z[i]), motion_at(moves, others, row, i, epochs), space, pull)
+                set_column(t, i, pulls[0])
+                set_column(on_flow, i, pulls[1])
+            write_pulls(t, on_flow, epochs[0], out[slab], row, corner[2], start, stop)
+            if second_out is not None:
+                write_pulls(t, on_flow, epochs[1], second_out[slab], row, corner[2], start, stop)
 
 
 @inline
@@ -262,17 +313,17 @@ def locate_particles(positions: NDArray, grid: Any, index: NDArray, t: NDArray) 
 
 @kernel
 def paint_particles(positions: NDArray, constants: NDArray, canvas: NDArray) -> None:
-    grid, mass = physics.read_grid(constants), physics.read_space(constants)[3][1]
-    index, t, _ = scratch(CHUNK, positions)
+    grid, masses = physics.read_grid(constants), np.full(CHUNK, physics.read_space(constants)[3][1])
+    index, t = scratch(CHUNK, positions)
     for first in range(0, len(positions), CHUNK):
         count = locate_particles(positions[first : first + CHUNK], grid, index, t)
-        scatter(canvas.reshape(-1), corner_offsets(canvas), index, t, mass, uint64(0), count)
+        scatter(canvas.reshape(-1), corner_offsets(canvas), index, t, masses, uint64(0), count)
 
 
 @kernel
 def pull_particles(positions: NDArray, constants: NDArray, canvas: NDArray, out: NDArray) -> None:
     grid, mass = physics.read_grid(constants), physics.read_space(constants)[3][1]
-    index, t, _ = scratch(CHUNK, positions)
+    index, t = scratch(CHUNK, positions)
     for first in range(0, len(positions), CHUNK):
         count, pulls = locate_particles(positions[first : first + CHUNK], grid, index, t), out[first:]
         gather(canvas.reshape(-1), corner_offsets(canvas), index, t, t, uint64(0), count)

@@ -4,7 +4,7 @@ With TRITON_INTERPRET=1 it runs on CPU tensors, which is how it is tested withou
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -12,7 +12,7 @@ import triton
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchborg.kernels import cuda_loops
+from torchborg.kernels import cuda_loops, cuda_mesh
 
 BATCH = 2**25  # particles in flight: enough to hide launches, and a few hundred MB of scratch
 REACH = math.inf  # of the canvas, which spans the box
@@ -64,19 +64,35 @@ def irfft(lines: Tensor, out: Tensor) -> None:
     out.copy_(torch.fft.irfft(lines, n=out.shape[-1], norm="forward"))
 
 
-def rows_in_reach(lines: Tensor, first_slab: int, plan: Any) -> slice:
+def rows_in_reach(lines: Tensor, first_slab: int, lattice: Any) -> slice:
     """Every row: choosing would stall the host. The kernels skip single particles instead."""
     return slice(0, lines.shape[2])
 
 
-def paint_slabs(psi: Tensor, corner: Any, plan: Any, canvas: Tensor, first_plane: int) -> tuple[slice, ...]:
+def paint_slabs(
+    psi: Tensor, corner: Any, lattice: Any, canvas: Tensor, first_plane: int, second: Tensor | None = None
+) -> tuple[slice, ...]:
     """The one canvas spans the box, so no particle falls off it."""
-    _launch_slabs(psi, corner[0], plan, canvas, first_plane, 0.0, out=psi, adjoint=False)
+    _launch_slabs((psi, second), (psi, second), corner[0], lattice, canvas, first_plane, 0.0, adjoint=False)
     return slice(0, psi.shape[2]), slice(0, psi.shape[3])
 
 
-def pull_slabs(psi: Tensor, corner: Any, plan: Any, canvas: Tensor, softening: float, out: Tensor) -> None:
-    _launch_slabs(psi, corner[0], plan, canvas, 0, softening, out=out, adjoint=True)
+def pull_slabs(
+    psi: Tensor, corner: Any, lattice: Any, canvas: Tensor, softening: float, out: Tensor,
+    second: Tensor | None = None, second_out: Tensor | None = None,
+) -> None:  # fmt: skip
+    _launch_slabs((psi, second), (out, second_out), corner[0], lattice, canvas, 0, softening, adjoint=True)
+
+
+def deposit_slabs(
+    move: Tensor, first_slab: int, mesh: Any, canvas: Tensor, first_plane: int, charges: Tensor | None
+) -> bool:
+    _launch_mesh(cuda_mesh.deposit, move, first_slab, mesh, canvas, charges, first_plane)
+    return True
+
+
+def step_slabs(state: Sequence[Tensor], first_slab: int, mesh: Any, fields: Tensor, step: Tensor) -> None:
+    _launch_mesh(cuda_mesh.step, state[0], first_slab, mesh, fields, state[1], *(state[2:] or (None, None)), step)
 
 
 def paint_particles(positions: Tensor, constants: Tensor, canvas: Tensor) -> None:
@@ -90,28 +106,31 @@ def pull_particles(positions: Tensor, constants: Tensor, canvas: Tensor, out: Te
 
 
 def _launch_slabs(
-    psi: Tensor,
-    first_slab: int,
-    plan: Any,
-    canvas: Tensor,
-    first_plane: int,
-    softening: float,
-    out: Tensor,
+    fields: Any, outs: Any, first_slab: int, lattice: Any, canvas: Tensor, first_plane: int, softening: float,
     adjoint: bool,
-) -> None:
+) -> None:  # fmt: skip
     _launch(
         cuda_loops.lattice_particles,
-        math.prod(n + n % 2 for n in psi[:, 0].shape),
+        _lanes(fields[0]),
         canvas,
-        *(len(psi), plan.constants, psi, out, *plan.axes, plan.needed, first_slab, first_plane, softening),
-        supersampling=plan.supersampling,
+        *(len(fields[0]), lattice.constants, *fields, *outs, *lattice.axes, lattice.needed if lattice.skips else None),
+        *(first_slab, first_plane, softening),
+        supersampling=lattice.supersampling,
         softened=softening > 0,
-        has_region=plan.region is not None,
         adjoint=adjoint,
     )
 
 
+def _launch_mesh(kernel: Any, move: Tensor, first_slab: int, mesh: Any, canvas: Tensor, *arguments: Any) -> None:
+    places = (len(move), first_slab, *mesh.lattice.axes, mesh.constants, move)
+    _launch(kernel, _lanes(move), canvas, *places, *arguments, n_rows=move.shape[2], row_size=move.shape[3])
+
+
+def _lanes(field: Tensor) -> int:
+    return math.prod(n + n % 2 for n in field[:, 0].shape)
+
+
 def _launch(kernel: Any, lanes: int, canvas: Tensor, *arguments: Any, **options: Any) -> None:
-    n_x, n_y, n_z = (n - 1 for n in canvas.shape)
+    n_x, n_y, n_z = (n - 1 for n in canvas.shape[-3:])
     with torch.cuda.device_of(canvas):
         kernel[(triton.cdiv(lanes, BLOCK),)](canvas, *arguments, **options, n_x=n_x, n_y=n_y, n_z=n_z, block=BLOCK)

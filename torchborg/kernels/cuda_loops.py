@@ -56,14 +56,13 @@ def bounded(voxel: "Any", count: tl.constexpr) -> "Any":
 
 
 @triton.jit
-def slope_at(at: "Any", t: "Any", live: "Any", x: tl.constexpr, y: tl.constexpr) -> "Any":
-    values = (
+def values_at(at: "Any", live: "Any", x: tl.constexpr, y: tl.constexpr) -> "Any":
+    return (
         tl.load(at, live, 0), tl.load(at + 1, live, 0),
         tl.load(at + y, live, 0), tl.load(at + y + 1, live, 0),
         tl.load(at + x, live, 0), tl.load(at + x + 1, live, 0),
         tl.load(at + x + y, live, 0), tl.load(at + x + y + 1, live, 0),
     )  # fmt: skip
-    return physics.cloud_slope(values, t)
 
 
 @triton.jit
@@ -75,7 +74,7 @@ def soften(
     share = physics.neighbour_share(t[axis], 1 / (softening * grid[1][axis]), grid)
     side = tl.where(t[axis] > 0.5, 1, -1)
     near = live & (share > 0) & (voxel + side >= 0) & (voxel + side < grid[2][axis])
-    other = slope_at(at + side * stride, t, near, x, y)[axis]
+    other = physics.cloud_slope(values_at(at + side * stride, near, x, y), t)[axis]
     return tl.where(near, physics.lerp(slope[axis], other, share), slope[axis])
 
 
@@ -106,73 +105,98 @@ def paint_cubes(
     at = canvas + (low[0] * x + low[1] * y + low[2])
     for i in tl.static_range(27):
         share = shares[0][i // 9] * shares[1][i // 3 % 3] * shares[2][i % 3]
-        total = tl.sum(tl.where(fits, share, 0), 1, keep_dims=True)
-        tl.atomic_add(at + (i // 9 * x + i // 3 % 3 * y + i % 3), mass * total, total != 0, sem="relaxed")
+        total = tl.sum(tl.where(fits, mass * share, 0), 1, keep_dims=True)
+        tl.atomic_add(at + (i // 9 * x + i // 3 % 3 * y + i % 3), total, total != 0, sem="relaxed")
     return live & ~fits
 
 
 @triton.jit
-def cloud(
-    s: "Any", live: "Any", canvas: "Any", constants: "Any", first_plane: "Any", softening: "Any",
-    n_x: tl.constexpr, n_y: tl.constexpr, n_z: tl.constexpr, softened: tl.constexpr, adjoint: tl.constexpr,
+def place(
+    s: "Any", first_plane: "Any", grid: "Any", n_x: tl.constexpr, n_y: tl.constexpr, n_z: tl.constexpr
 ) -> "Any":  # fmt: skip
-    """Paint the live particles at s; or, as the adjoint, return their ∂L/∂s."""
-    grid = physics.read_grid(constants)
-    mass = physics.read_space(constants)[3][1]
+    """The voxel below s, its offset in a canvas, and how far past it s is."""
     below, t = physics.locate(s, first_plane, grid)
     voxel = (bounded(below[0], n_x), bounded(below[1], n_y), bounded(below[2], n_z))
+    return voxel, (voxel[0] * (n_y + 1) + voxel[1]) * (n_z + 1) + voxel[2], t
+
+
+@triton.jit
+def paint(canvas: "Any", placed: "Any", mass: "Any", live: "Any", n_y: tl.constexpr, n_z: tl.constexpr) -> None:
     y: tl.constexpr = n_z + 1
     x: tl.constexpr = (n_y + 1) * y
-    at = canvas + (voxel[0] * x + voxel[1] * y + voxel[2])
-    if adjoint:
-        slope = slope_at(at, t, live, x, y)
-        if softened:
-            slope = (
-                soften(slope, at, voxel[0], t, live, softening, grid, 0, x, x, y),
-                soften(slope, at, voxel[1], t, live, softening, grid, 1, y, x, y),
-                soften(slope, at, voxel[2], t, live, softening, grid, 2, 1, x, y),
-            )
-        s = physics.cloud_pull(slope, mass, grid)
-    else:
-        if len(live.shape) == 2:
-            live = paint_cubes(canvas, voxel, t, mass, live, x, y)
-        weights = physics.cloud_weights(mass, t)
-        for i in tl.static_range(8):
-            tl.atomic_add(at + (i // 4 * x + i // 2 % 2 * y + i % 2), weights[i], live, sem="relaxed")
-    return s
+    if len(live.shape) == 2:
+        live = paint_cubes(canvas, placed[0], placed[2], mass, live, x, y)
+    weights = physics.cloud_weights(mass, placed[2])
+    for i in tl.static_range(8):
+        tl.atomic_add(canvas + placed[1] + (i // 4 * x + i // 2 % 2 * y + i % 2), weights[i], live, sem="relaxed")
 
 
-@triton.jit(do_not_specialize=["n_slabs", "first_slab", "first_plane"])
-def lattice_particles(
-    canvas: "Any", n_slabs: "Any", constants: "Any", psi: "Any", out: "Any",
-    xs: "Any", ys: "Any", zs: "Any", needed: "Any", first_slab: "Any", first_plane: "Any",
-    softening: "Any", supersampling: tl.constexpr, softened: tl.constexpr, has_region: tl.constexpr,
-    adjoint: tl.constexpr, n_x: tl.constexpr, n_y: tl.constexpr, n_z: tl.constexpr, block: tl.constexpr,
-) -> None:  # fmt: skip
-    """Paint slabs of the lattice from Ψ, or write their ∂L/∂Ψ into `out`. A row of lanes is a 2×2×2 cube."""
-    row_size: tl.constexpr = n_z * supersampling
-    n_rows: tl.constexpr = n_y * supersampling
-    slab_size: tl.constexpr = n_rows * row_size
+@triton.jit
+def pull_at(
+    canvas: "Any", placed: "Any", mass: "Any", live: "Any", grid: "Any", softening: "Any",
+    softened: tl.constexpr, n_y: tl.constexpr, n_z: tl.constexpr,
+) -> "Any":  # fmt: skip
+    """∂L/∂s: the adjoint of `paint`."""
+    y: tl.constexpr = n_z + 1
+    x: tl.constexpr = (n_y + 1) * y
+    voxel, at, t = placed[0], canvas + placed[1], placed[2]
+    slope = physics.cloud_slope(values_at(at, live, x, y), t)
+    if softened:
+        slope = (
+            soften(slope, at, voxel[0], t, live, softening, grid, 0, x, x, y),
+            soften(slope, at, voxel[1], t, live, softening, grid, 1, y, x, y),
+            soften(slope, at, voxel[2], t, live, softening, grid, 2, 1, x, y),
+        )
+    return physics.cloud_pull(slope, mass, grid)
+
+
+@triton.jit
+def lanes(
+    n_slabs: "Any", first_slab: "Any", xs: "Any", ys: "Any", zs: "Any",
+    n_rows: tl.constexpr, row_size: tl.constexpr, block: tl.constexpr,
+) -> "Any":  # fmt: skip
+    """Each lane's index in the lattice, its q, its offset in a field, and if it exists. A row is a 2×2×2 cube."""
     cubes_y: tl.constexpr = (n_rows + 1) // 2
     cubes_z: tl.constexpr = (row_size + 1) // 2
     cube, member = (tl.program_id(0) * (block // 8) + tl.arange(0, block // 8))[:, None], tl.arange(0, 8)[None, :]
     slab = cube // (cubes_y * cubes_z) * 2 + member // 4
     i, j, k = first_slab + slab, cube // cubes_z % cubes_y * 2 + member // 2 % 2, cube % cubes_z * 2 + member % 2
     exists = (slab < n_slabs) & (j < n_rows) & (k < row_size)
-    offset = slab * (3 * slab_size) + j * row_size + k
-
-    move = load_vector(psi + offset, slab_size, exists)
-    live = exists
-    if has_region:
-        cell_row = (i // supersampling * n_y + j // supersampling).to(tl.int64)
-        live = exists & ~(physics.dot(move, move) < tl.load(needed + cell_row * row_size + k, exists, 0))
     q = (tl.load(xs + i, exists, 0), tl.load(ys + j, exists, 0), tl.load(zs + k, exists, 0))
-    space = physics.read_space(constants)
-    growth, rate = physics.epoch(q, physics.read_cone(constants))
-    s = physics.observe(q, move, growth, rate, space)
-    pull = cloud(s, live, canvas, constants, first_plane, softening, n_x, n_y, n_z, softened, adjoint)
+    return (i, j, k), q, slab * (3 * n_rows * row_size) + j * row_size + k, exists
+
+
+@triton.jit(do_not_specialize=["n_slabs", "first_slab", "first_plane"])
+def lattice_particles(
+    canvas: "Any", n_slabs: "Any", constants: "Any", first: "Any", second: "Any", out: "Any", second_out: "Any",
+    xs: "Any", ys: "Any", zs: "Any", needed: "Any", first_slab: "Any", first_plane: "Any",
+    softening: "Any", supersampling: tl.constexpr, softened: tl.constexpr,
+    adjoint: tl.constexpr, n_x: tl.constexpr, n_y: tl.constexpr, n_z: tl.constexpr, block: tl.constexpr,
+) -> None:  # fmt: skip
+    """Paint slabs of the lattice from Ψ and any second field, or write the cotangents of those."""
+    row_size: tl.constexpr = n_z * supersampling
+    slab_size: tl.constexpr = n_y * supersampling * row_size
+    index, q, offset, exists = lanes(n_slabs, first_slab, xs, ys, zs, n_y * supersampling, row_size, block)
+    psi = load_vector(first + offset, slab_size, exists)
+    live = exists
+    if needed is not None:
+        cell_row = (index[0] // supersampling * n_y + index[1] // supersampling).to(tl.int64)
+        live = exists & ~(physics.dot(psi, psi) < tl.load(needed + cell_row * row_size + index[2], exists, 0))
+    grid, space = physics.read_grid(constants), physics.read_space(constants)
+    factors = physics.epoch(q, physics.read_cone(constants, 0))
+    moving = physics.motion(psi, factors)
+    if second is not None:
+        second_factors = physics.epoch(q, physics.read_cone(constants, 1))
+        moving = physics.further(moving, load_vector(second + offset, slab_size, exists), second_factors)
+    placed = place(physics.observe(q, moving, space), first_plane, grid, n_x, n_y, n_z)
     if adjoint:
-        store_vector(out + offset, slab_size, physics.observe_adjoint(q, move, growth, rate, space, pull), exists)
+        pull = pull_at(canvas, placed, space[3][1], live, grid, softening, softened, n_y, n_z)
+        pulls = physics.observe_adjoint(q, moving, space, pull)
+        store_vector(out + offset, slab_size, physics.motion_adjoint(pulls, factors), exists)
+        if second is not None:
+            store_vector(second_out + offset, slab_size, physics.motion_adjoint(pulls, second_factors), exists)
+    else:
+        paint(canvas, placed, space[3][1], live, n_y, n_z)
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -183,7 +207,9 @@ def loose_particles(
     """Paint positions (n, 3), or write their cotangent into `out`."""
     particle = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
     exists = particle < count
-    s = load_vector(positions + 3 * particle, 1, exists)
-    pull = cloud(s, exists, canvas, constants, 0, 0, n_x, n_y, n_z, False, adjoint)
+    grid, mass = physics.read_grid(constants), physics.read_space(constants)[3][1]
+    placed = place(load_vector(positions + 3 * particle, 1, exists), 0, grid, n_x, n_y, n_z)
     if adjoint:
-        store_vector(out + 3 * particle, 1, pull, exists)
+        store_vector(out + 3 * particle, 1, pull_at(canvas, placed, mass, exists, grid, 0, False, n_y, n_z), exists)
+    else:
+        paint(canvas, placed, mass, exists, n_y, n_z)

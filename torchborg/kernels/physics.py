@@ -35,13 +35,18 @@ def read_space(constants: Any) -> Any:
     return vector_at(constants, 0), vector_at(constants, 5), vector_at(constants, 6), vector_at(constants, 7)
 
 
-def read_cone(constants: Any) -> Any:
-    """The range of distances, and the coefficients of D and f on it: what `epoch` needs."""
+def read_cone(constants: Any, field: int) -> Any:
+    """The range of distances, and the coefficients on it of one field's two factors: what `epoch` needs."""
     return (
         vector_at(constants, 8),
-        (vector_at(constants, 9), vector_at(constants, 10), vector_at(constants, 11), vector_at(constants, 12)),
-        (vector_at(constants, 13), vector_at(constants, 14), vector_at(constants, 15), vector_at(constants, 16)),
-    )  # fmt: skip
+        read_polynomial(constants, 9 + 8 * field),
+        read_polynomial(constants, 13 + 8 * field),
+    )
+
+
+def read_polynomial(constants: Any, row: int) -> Any:
+    low = (vector_at(constants, row), vector_at(constants, row + 1))
+    return low[0], low[1], vector_at(constants, row + 2), vector_at(constants, row + 3)
 
 
 def dot(a: Vector, b: Vector) -> Real:
@@ -50,6 +55,10 @@ def dot(a: Vector, b: Vector) -> Real:
 
 def scaled(factor: Real, a: Vector) -> Vector:
     return factor * a[0], factor * a[1], factor * a[2]
+
+
+def plus(a: Vector, b: Vector) -> Vector:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
 
 
 def advanced(a: Vector, factor: Real, b: Vector) -> Vector:
@@ -78,29 +87,52 @@ def polynomial(t: Real, c: Any) -> Real:
 
 
 def epoch(q: Vector, cone: Any) -> Any:
-    """Growth D and growth rate f when the light cone crosses the Lagrangian position q (eq. 2)."""
+    """A field's factors in the move and in its rate d/dln a, when the light cone crosses the Lagrangian position q.
+
+    For Ψ they are D and f D (eq. 2).
+    """
     t = (sqrt(dot(q, q)) - cone[0][0]) * cone[0][1]
     return polynomial(t, cone[1]), polynomial(t, cone[2])
 
 
-def displace(q: Vector, psi: Vector, growth: Real, space: Any) -> Vector:
-    """x = q + DΨ (eq. 1), wrapped into the box."""
-    return wrapped(advanced(q, growth, psi), space[0], space[1], space[2])
+def motion(psi: Vector, factors: Any) -> Any:
+    """The move x − q (eq. 1) and the flow v / aH, both in Mpc/h."""
+    return scaled(factors[0], psi), scaled(factors[1], psi)
 
 
-def observe(q: Vector, psi: Vector, growth: Real, rate: Real, space: Any) -> Vector:
-    """The position in redshift space, s = x + f D (Ψ·x̂) x̂."""
-    x = displace(q, psi, growth, space)
-    return advanced(x, rate * growth * dot(psi, x) / (dot(x, x) + space[3][0]), x)
+def further(moving: Any, psi: Vector, factors: Any) -> Any:
+    """A motion with that of another field added."""
+    return advanced(moving[0], factors[0], psi), advanced(moving[1], factors[1], psi)
 
 
-def observe_adjoint(q: Vector, psi: Vector, growth: Real, rate: Real, space: Any, pull: Vector) -> Vector:
-    """∂L/∂Ψ from pull = ∂L/∂s. The line of sight moves with the particle."""
-    x = displace(q, psi, growth, space)
-    inverse_square = growth / (dot(x, x) + space[3][0])
-    radial, lever = dot(psi, x) * inverse_square, rate * dot(pull, x) * inverse_square
-    direct = scaled(growth + growth * rate * radial, pull)
-    return advanced(advanced(direct, lever - lever * (radial + radial), x), lever * growth, psi)
+def motion_adjoint(pulls: Any, factors: Any) -> Vector:
+    return advanced(scaled(factors[0], pulls[0]), factors[1], pulls[1])
+
+
+def displace(q: Vector, move: Vector, space: Any) -> Vector:
+    """x, wrapped into the box."""
+    return wrapped(plus(q, move), space[0], space[1], space[2])
+
+
+def redshifted(x: Vector, flow: Vector, space: Any) -> Vector:
+    """The position in redshift space, s = x + (flow · x̂) x̂."""
+    return advanced(x, dot(flow, x) / (dot(x, x) + space[3][0]), x)
+
+
+def redshifted_adjoint(x: Vector, flow: Vector, space: Any, pull: Vector) -> Any:
+    """∂L/∂x and ∂L/∂flow from pull = ∂L/∂s. The line of sight moves with the particle."""
+    square = dot(x, x) + space[3][0]
+    radial, lever = dot(flow, x) / square, dot(pull, x) / square
+    direct = advanced(advanced(pull, radial, pull), lever, flow)
+    return advanced(direct, -lever * (radial + radial), x), scaled(lever, x)
+
+
+def observe(q: Vector, moving: Any, space: Any) -> Vector:
+    return redshifted(displace(q, moving[0], space), moving[1], space)
+
+
+def observe_adjoint(q: Vector, moving: Any, space: Any, pull: Vector) -> Any:
+    return redshifted_adjoint(displace(q, moving[0], space), moving[1], space, pull)
 
 
 def locate(s: Vector, first_plane: Real, grid: Any) -> Any:
@@ -128,6 +160,12 @@ def lerp(low: Real, high: Real, t: Real) -> Real:
     return low + t * (high - low)
 
 
+def cloud_value(v: Any, t: Vector) -> Real:
+    """The values v of eight voxels, summed with `cloud_weights`."""
+    low = lerp(lerp(v[0], v[1], t[2]), lerp(v[2], v[3], t[2]), t[1])
+    return lerp(low, lerp(lerp(v[4], v[5], t[2]), lerp(v[6], v[7], t[2]), t[1]), t[0])
+
+
 def cloud_slope(v: Any, t: Vector) -> Vector:
     """Gradient in t of the values v of eight voxels, summed with `cloud_weights`."""
     a, b = lerp(v[0], v[1], t[2]), lerp(v[2], v[3], t[2])
@@ -148,6 +186,42 @@ def neighbour_share(t: Real, inverse_width: Real, grid: Any) -> Real:
 def cloud_pull(slope: Vector, mass: Real, grid: Any) -> Vector:
     """∂L/∂s from `cloud_slope`."""
     return mass * grid[1][0] * slope[0], mass * grid[1][1] * slope[1], mass * grid[1][2] * slope[2]
+
+
+def blended(v: Any, factor: Real, w: Any) -> Any:
+    """v + factor · w, for the values of eight voxels."""
+    return (
+        v[0] + factor * w[0], v[1] + factor * w[1], v[2] + factor * w[2], v[3] + factor * w[3],
+        v[4] + factor * w[4], v[5] + factor * w[5], v[6] + factor * w[6], v[7] + factor * w[7],
+    )  # fmt: skip
+
+
+def force_at(force: Any, t: Vector) -> Vector:
+    """From each component's values at the eight mesh points around a particle."""
+    return cloud_value(force[0], t), cloud_value(force[1], t), cloud_value(force[2], t)
+
+
+def kick_and_drift(move: Vector, velocity: Vector, force: Vector, step: Vector) -> Any:
+    """`step` holds what is kept of the velocity, the force's factor, and the drift that follows."""
+    velocity = advanced(scaled(step[0], velocity), step[1], force)
+    return advanced(move, step[2], velocity), velocity
+
+
+def step_back(move: Vector, velocity: Vector, force: Vector, step: Vector, inverse: Vector) -> Any:
+    """Undo a kick, and the drift before it. `inverse` holds 1 / step[0] and that drift."""
+    velocity = scaled(inverse[0], advanced(velocity, -step[1], force))
+    return advanced(move, -inverse[1], velocity), velocity
+
+
+def step_adjoint(pulls: Any, force: Any, reaction: Any, t: Vector, step: Vector, inverse: Vector, grid: Any) -> Any:
+    """Take ∂L/∂move and ∂L/∂velocity back through the same.
+
+    A particle's place matters through the force that it feels, and through its own pull on the others: `reaction`
+    holds ∂L/∂mass at the mesh points, per unit kick.
+    """
+    felt = blended(blended(blended(reaction, pulls[1][0], force[0]), pulls[1][1], force[1]), pulls[1][2], force[2])
+    on_move = plus(pulls[0], cloud_pull(cloud_slope(felt, t), step[1], grid))
+    return on_move, advanced(scaled(step[0], pulls[1]), inverse[1], on_move)
 
 
 def compiled(jit: Callable[[Any], Any], **primitives: Any) -> dict[str, Any]:

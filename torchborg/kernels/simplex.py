@@ -29,7 +29,7 @@ class Sheet(NamedTuple):
 def simplex_in_cell(box: Box, positions: Tensor, velocities: Tensor) -> Sheet:
     """Each Lagrangian cube is six tetrahedra of uniform density, across which the velocity is linear.
 
-    The particles (n, 3) are those of `LPT.particles`: in the C order of a lattice that starts at the box's corner
+    The particles (n, 3) are those of `Gravity.particles`: in the C order of a lattice that starts at the box's corner
     and is a whole number of times finer than its grid. They may be wrapped, and neighbours must stay within half the
     box of each other. The fields are samples at points, so a density for sums over voxels is better taken from `CIC`.
     """
@@ -43,7 +43,7 @@ def simplex_in_cell(box: Box, positions: Tensor, velocities: Tensor) -> Sheet:
 
 
 def sheet_of_slabs(box: Box, slabs: Iterable[tuple[Tensor, Tensor]]) -> Sheet:
-    """The same for a lattice that comes as in `LPT.particle_slabs`, which takes far less memory."""
+    """The same for a lattice that comes as in `Gravity.particle_slabs`, which takes far less memory."""
     mass, momentum, streams = np.zeros(box.shape), np.zeros((*box.shape, 3)), np.zeros(box.shape, np.int32)
     corner, first, last = np.add(box.corner, NUDGE * box.cell), None, None
 

@@ -6,14 +6,19 @@ from torchborg.nn.foregrounds import Foregrounds
 from torchborg.nn.likelihood import Overdispersed, Poisson, RobustPoisson
 from torchborg.nn.linear import LinearField
 from torchborg.nn.lpt import LPT
+from torchborg.nn.pm import PM
+from torchborg.nn.power_law import BrokenPowerLawBias, PowerLawBias
 
 __all__ = [
     "CIC",
     "LPT",
+    "PM",
+    "BrokenPowerLawBias",
     "Foregrounds",
     "LinearField",
     "Overdispersed",
     "Poisson",
+    "PowerLawBias",
     "QuadraticBias",
     "RobustPoisson",
 ]

@@ -1,6 +1,7 @@
 """The report's figures. Each function takes a run and returns a matplotlib figure."""
 
 from torchborg.report.chain_figures import counts, power, recovery, traces
+from torchborg.report.nearby_figures import bulk_flow, masses, supergalactic
 from torchborg.report.parameter_figures import bias_by_redshift, bias_matrix, foreground_correlations, foregrounds
 from torchborg.report.sky_figures import (
     completeness,
@@ -16,6 +17,7 @@ from torchborg.report.slice_figures import density, velocity
 __all__ = [
     "bias_by_redshift",
     "bias_matrix",
+    "bulk_flow",
     "completeness",
     "convergence",
     "counts",
@@ -23,10 +25,12 @@ __all__ = [
     "foreground_correlations",
     "foregrounds",
     "lensing",
+    "masses",
     "power",
     "projection",
     "recovery",
     "set_aside",
+    "supergalactic",
     "systematics",
     "templates",
     "traces",

@@ -11,8 +11,10 @@ from scipy.stats import kurtosis
 
 from torchborg import analysis
 from torchborg.analysis.cross_correlation import cross_correlate, read_lensing_map
+from torchborg.analysis.nearby import is_nearby
 from torchborg.analysis.summary import summarise, table, verdict
 from torchborg.report import figures
+from torchborg.report.nearby_figures import Landmarks, landmark_masses
 from torchborg.report.sky_figures import lensing_of, projection_of
 from torchborg.report.slice_figures import Slices, density_panels
 from torchborg.report.slider import data_url, slider
@@ -27,11 +29,16 @@ DPI = 110
 
 
 def write_report(
-    run: Run, lensing_map: Any = None, lensing_frame: str | None = None, output: str | Path | None = None
+    run: Run,
+    lensing_map: Any = None,
+    lensing_frame: str | None = None,
+    output: str | Path | None = None,
+    landmarks: Landmarks | None = None,
 ) -> Path:
     """Write the report of a run, finished or not, into `output` or its folder `report`; return the page's path.
 
-    `lensing_map` is an observed convergence map to compare with: a HEALPix file or array.
+    `lensing_map` is an observed convergence map to compare with: a HEALPix file or array. `landmarks`, as
+    `{name: [RA, Dec, z]}`, take the place of the run's.
     """
     observed = None if lensing_map is None else read_lensing_map(lensing_map, lensing_frame)
     run, summary = run.frozen(), summarise(run)
@@ -69,6 +76,11 @@ def write_report(
         slices, panels = Slices(run), density_panels(run)
         frames = slider(slices, panels, save("density", lambda: slices.figure(panels, len(panels) // 2)))
         save("projection", test_projection)
+        if is_nearby(run):
+            save("supergalactic", lambda: figures.supergalactic(run, landmarks))
+            save("bulk_flow", lambda: figures.bulk_flow(run))
+        if (landmarks or run.settings.get("landmarks")) and save("masses", lambda: figures.masses(run, landmarks)):
+            summary["masses"] = landmark_masses(run, landmarks)
         if observed:
             save("lensing", compare_lensing)
     else:
@@ -112,6 +124,7 @@ def _numbers(run: Run, drawn: set[str]) -> dict[str, Any]:
         "bias_by_redshift": ("bias_by_redshift", analysis.bias_by_redshift),
         "foreground_correlations": ("foreground_correlations", analysis.foreground_correlations),
         "convergence": ("convergence", _convergence),
+        "bulk_flow": ("local_flow", analysis.local_flow),
         "systematics": ("systematics", _systematics),
     }
     return {key: compute(run) for name, (key, compute) in sources.items() if name in drawn}

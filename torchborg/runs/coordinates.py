@@ -28,7 +28,7 @@ class Coordinates:
         scale: M^(−1/2) for each entry of a position, from `inverse_root_mass`.
         origins: A vector of parameters for each tracer; the position holds offsets from them.
         whitenings: For each tracer, the matrix that takes an offset to a change in its vector.
-        softening: Of the gradient, in Mpc/h; see `LPT.forward`.
+        softening: Of the gradient, in Mpc/h; see `Gravity.forward`.
     """
 
     posterior: Posterior

@@ -17,7 +17,8 @@ from torchborg.survey.data import Survey
 FREE = {"run_dir", "data_dir", "samples", "chains", "save_every", "device", "checkpoint_seconds"}
 FREE |= {"ranks_per_chain", "concurrent_chains", "loggers"}
 FREE |= {"target_ess", "max_samples", "init_from", "cache_dir", "plot", "mirror"}
-FREE |= {"lensing_map", "lensing_frame", "output", "trust", "formats", "last", "published_bias"}
+FREE |= {"lensing_map", "lensing_frame", "output", "trust", "formats", "last", "published_bias", "landmarks"}
+ASSUMED = {"cosmology.w0": -1.0, "cosmology.wa": 0.0}  # of a run that was stored without them
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Header:
 
     def differences(self, settings: Settings, checksums: dict[str, str]) -> list[str]:
         """How a command's model or data differ from this run's. Files are compared by content."""
-        old, new = dict(flatten(self.settings)), dict(flatten(json.loads(json.dumps(asdict(settings)))))
+        old, new = ASSUMED | dict(flatten(self.settings)), dict(flatten(json.loads(json.dumps(asdict(settings)))))
         found = []
         for key in old | new:
             mocked = key == "mock.enabled" or (settings.mock.enabled and old["mock.enabled"])

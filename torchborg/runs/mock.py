@@ -1,5 +1,6 @@
 """Drawing a survey's counts from the model."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from torchborg.errors import require
 from torchborg.runs.measure import Measurer
 from torchborg.runs.posterior import Posterior
-from torchborg.settings import Settings
+from torchborg.settings import MockSettings, Settings
 from torchborg.survey.data import Survey
 
 
@@ -55,8 +56,10 @@ def draw_mock(settings: Settings, survey: Survey) -> tuple[Survey, dict[str, Any
 
 
 def _set_parameters(bias: torch.nn.Module, values: dict[str, Any]) -> None:
-    parameters = dict(bias.named_parameters())
+    parameters, defaults = dict(bias.named_parameters()), MockSettings().bias or {}
     for name, value in values.items():
+        if name not in parameters and value == defaults.get(name, math.nan):  # the default is the quadratic bias's
+            continue
         require(
             name in parameters and np.shape(value) == parameters[name].shape,
             f"mock.bias.{name} does not match a parameter of {type(bias).__name__}, which has "

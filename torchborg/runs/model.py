@@ -1,5 +1,6 @@
 """A stored run's model, built again to derive more from its samples."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from torchborg.box import Box
 from torchborg.cosmology import Cosmology
 from torchborg.errors import InputError
 from torchborg.kernels.simplex import sheet_of_slabs, simplex_in_cell
-from torchborg.nn import LPT, LinearField
+from torchborg.nn import LPT, PM, LinearField
 from torchborg.power_table import PowerTable, read_power_table
 from torchborg.runs.derived import Measure, StoredSample
 from torchborg.runs.header import Header
@@ -95,7 +96,7 @@ class Model:
     def space(self) -> str:
         """That of the stored density, as far as the settings tell."""
         options = self.header.settings["gravity"]
-        rsd = options.get("rsd", True if options["_target_"] == "torchborg.nn.LPT" else None)
+        rsd = options.get("rsd", True if options["_target_"] in OURS else None)
         return {True: "redshift space", False: "real space"}.get(rsd, "the space of the run's gravity layer")
 
     def real_density(self) -> Measure:
@@ -113,18 +114,27 @@ class Model:
 
     def velocities(self) -> Measure:
         """The measurement of SHEET_FIELDS."""
-        gravity, outward = self.gravity(), directions(self.box)
-        available(hasattr(gravity, "particles"), f"The gravity layer {type(gravity).__name__} has no `particles`.")
+        gravity, outward = self._with_particles(), directions(self.box)
 
         def measure(sample: StoredSample) -> dict[str, Tensor]:
             initial = self._initial_density(sample)
-            if type(gravity) is LPT:
+            if type(gravity) in (LPT, PM):
                 _, velocity, streams = sheet_of_slabs(self.box, gravity.particle_slabs(initial))
             else:
                 _, velocity, streams = simplex_in_cell(self.box, *gravity.particles(initial))
             return dict(zip(SHEET_FIELDS, (velocity, (velocity * outward).sum(-1), streams), strict=True))
 
         return measure
+
+    def particles(self) -> Callable[[StoredSample], tuple[Tensor, Tensor]]:
+        """A function that gives a sample's real-space positions and velocities."""
+        gravity = self._with_particles()
+        return lambda sample: gravity.particles(self._initial_density(sample))
+
+    def _with_particles(self) -> Any:
+        gravity = self.gravity()
+        available(hasattr(gravity, "particles"), f"The gravity layer {type(gravity).__name__} has no `particles`.")
+        return gravity
 
     def _initial_density(self, sample: StoredSample) -> Tensor:
         """With a test, once, that a gravity layer of the user's own is still the one that was sampled."""

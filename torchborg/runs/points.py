@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def table_at(run: "Run", coords: SkyCoord, field: str, redshift: ArrayLike | None) -> Table:
-    voxels = run.box.nearest_voxel(_positions(coords, redshift, run.model.cosmology))
+    voxels = run.box.nearest_voxel(positions_of(coords, redshift, run.model.cosmology))
     columns = {}
     for name, grid in (("mean", run.mean(field)), ("std", run.std(field))):
         columns[name] = grid.flatten(0, 2).numpy()[voxels]
@@ -26,7 +26,7 @@ def table_at(run: "Run", coords: SkyCoord, field: str, redshift: ArrayLike | Non
     )
 
 
-def _positions(coords: SkyCoord, redshift: ArrayLike | None, cosmology: Cosmology) -> NDArray:
+def positions_of(coords: SkyCoord, redshift: ArrayLike | None, cosmology: Cosmology) -> NDArray:
     """Equatorial and comoving, in Mpc/h: shape (n, 3)."""
     require(isinstance(coords, SkyCoord), f"The places must be an astropy SkyCoord, not {type(coords).__name__}.")
     vectors = coords.icrs.cartesian.xyz.reshape(3, -1).T

@@ -13,7 +13,7 @@ from torchborg.box import Box
 from torchborg.cosmology import Cosmology
 from torchborg.errors import InputError, require
 from torchborg.kernels.modes import from_modes, to_modes
-from torchborg.nn import LPT, LinearField
+from torchborg.nn import LPT, PM, LinearField
 from torchborg.power_table import read_power_table
 from torchborg.runs.team import ALONE, Team
 from torchborg.runs.tracer import Tracer
@@ -60,7 +60,7 @@ class Posterior(nn.Module):
         if team.size > 1:
             require(type(near) is LPT, f"ranks_per_chain cannot divide the gravity layer {type(near).__name__}.")
             self.gravity, near = (layer.share(team.index, team.size) for layer in (self.gravity, near))
-        self.observe = near.after(self.linear) if type(near) is LPT else nn.Sequential(self.linear, near)
+        self.observe = near.after(self.linear) if type(near) in (LPT, PM) else nn.Sequential(self.linear, near)
         self.own_tracers = team.own([TRACER_OVERHEAD + tracer.read.numel() for tracer in tracers])
         self.register_buffer("read", torch.cat([tracer.read.flatten() for tracer in tracers]))
         self.to(self.dtype)
@@ -73,7 +73,7 @@ class Posterior(nn.Module):
     def forward(self, white_noise: Tensor, vectors: Iterable[Tensor] | None = None, softening: float = 0.0) -> Tensor:
         """The tracers use their own parameters, unless each is given a vector of them.
 
-        `softening` smooths the gradient and leaves the value exact; see `LPT.forward`.
+        `softening` smooths the gradient and leaves the value exact; see `Gravity.forward`.
         """
         self.survey.box.check_field(white_noise.shape, "white noise")
         pairs = zip(self.tracers, self.parts(to_modes(white_noise), softening), strict=True)
@@ -84,7 +84,7 @@ class Posterior(nn.Module):
 
     def parts(self, modes: Tensor, softening: float) -> list[Tensor]:
         """From the white noise's Fourier modes, the part of the final density that each tracer takes."""
-        if isinstance(self.observe, LPT):
+        if isinstance(self.observe, LPT | PM):
             density = self.observe.of_modes(modes, softening)
         else:
             density = self.observe(from_modes(modes, self.survey.box.shape))

@@ -17,7 +17,7 @@ from torchborg.survey.build import build_survey
 from torchborg.survey.data import Survey
 
 KEPT = 20  # surveys; the paper's takes 200 MB
-CODE = ("survey/*.py", "box.py", "cosmology.py", "settings.py")
+CODE = ("survey/*.py", "box.py", "cosmology.py", "expansion.py", "settings.py")
 
 
 def gridded_survey(settings: Settings, checksums: dict[str, str], built: Survey | None = None) -> Survey:

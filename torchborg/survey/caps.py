@@ -40,7 +40,8 @@ def divide_into_caps(sample: Sample, mock: MockSettings, cosmology: Cosmology) -
     near, far = cosmology.distance(1 / (1 + z_range))
 
     parts = []
-    for side, completeness in sample.mask.map.caps().items():
+    sides = {"": sample.mask.map} if settings.split_caps is False else sample.mask.map.caps()
+    for side, completeness in sides.items():
         own, positions = None, None
         if galaxies is not None:
             own = galaxies[completeness.at(galaxies.directions) > 0]

@@ -1,0 +1,2 @@
+# (1 + δ)^β.
+_target_: torchborg.nn.PowerLawBias
