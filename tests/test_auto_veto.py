@@ -107,3 +107,14 @@ def test_a_run_keeps_and_draws_what_was_set_aside(striped, tmp_path):
     run = tb.sample(settings, quiet=True)
     np.testing.assert_array_equal(run.survey.set_aside[""], tb.load_survey(settings).set_aside[""])
     assert tb.figures.set_aside(run).axes[0].images[0].get_array().max() == 2
+
+
+def test_a_stripe_beside_the_border_goes_although_the_strip_past_it_stands_out_more():
+    ra, dec = healpy.pix2ang(128, np.arange(healpy.nside2npix(128)), lonlat=True)
+    mask = SkyMap(1.0 * ((ra > 150) & (ra < 210) & (dec > -3.6) & (dec < 15)))
+    galaxies = unclustered(mask, 160)
+    factors = 1 + 0.3 * (abs(dec) < 1.3) - 0.15 * (dec < -1.3)
+    kept = np.random.default_rng(1).random(len(galaxies)) < SkyMap(factors).at(galaxies.directions) / 1.3
+    left = find_veto(galaxies[kept], mask, tb.Cosmology()).completeness.values[mask.values > 0]
+    assert left[abs(dec[mask.values > 0]) < 1.3].mean() < 0.25
+    assert left[dec[mask.values > 0] > 4].all()

@@ -14,6 +14,7 @@ THRESHOLD = 5.0  # standard deviations; experiments/veto.py measures what it fin
 LEAST_CONTRAST = 0.15
 WINDOWS = ((3, 3), (5, 5), (9, 9), (3, 21), (5, 25), (5, 75), (5, 135))  # width and length, in steps
 SMOOTH = 0.0015  # times a width squared: the contrast that a wave of 30% and 60 steps gives, which patches absorb
+ONE_SIDED = 0.25  # of the galaxies expected on one side of a stripe, below which its other side counts as empty
 LONGEST = np.radians(60)
 BELT = np.radians(45)  # windows lie along the parallels of each pole, up to this latitude
 
@@ -91,6 +92,14 @@ class Belt(NamedTuple):
 
         return sums
 
+    def blamed(self, centre: int, window: Window, values: NDArray) -> NDArray:
+        """True in a window and its margin. Of a stripe with data on one side only, either may be wrong: both go."""
+        rows, along = self.rows - self.rows[centre], abs(self.columns - self.columns[centre]) <= window[1] // 2 + 1
+        inner, outer = (width // 2 for width in (window[0], _surround(window)[0]))
+        flanks = [values[self.pixels[along & (n > inner) & (n <= outer)]].imag.sum() for n in (rows, -rows)]
+        one_sided = window[1] > window[0] and min(flanks) < ONE_SIDED * max(flanks)
+        return along & (abs(rows) <= (outer if one_sided else inner) + 1)
+
 
 class Comparison(NamedTuple):
     """Counts over those expected, in a window around each pixel and in its surround.
@@ -167,8 +176,7 @@ class Scan:
             blame = np.where(abs(seen.inner - 1) >= abs(seen.around - 1), 1, 0.25)
             ranks = scores * blame * (left & (abs(seen.contrast) > LEAST_CONTRAST) & (scores > THRESHOLD))
             if ranks[top := ranks.argmax()]:
-                rows, columns = (abs(axis - axis[top]) - 1 for axis in (belt.rows, belt.columns))
-                pixels = belt.pixels[left & (rows <= window[0] // 2) & (columns <= window[1] // 2)]
+                pixels = belt.pixels[left & belt.blamed(top, window, values)]
                 centre, ratio = self.directions[belt.pixels[top]], seen.inner[top] / seen.around[top]
                 finds.append(Find(pixels, window, centre, ratio, scores[top], ranks[top]))
         return max(finds, key=lambda find: find.rank, default=None)
