@@ -10,14 +10,15 @@ from torchborg.kernels import cuda, cuda_loops, cuda_mesh
 
 SIZES = {"n_x": 240, "n_y": 192, "n_z": 160, "n_rows": 192, "row_size": 160, "block": cuda.BLOCK}
 SCALARS = {"count": "i32", "n_slabs": "i32", "first_slab": "i32", "first_plane": "i32", "softening": "fp32"}
-ONE_FIELD = {"second": None, "second_out": None}
+ONE_FIELD, UNWARPED = {"second": None, "second_out": None}, {"warp": None, "on_warp": None}
 VARIANTS = [
     *(
         (kernel, {"adjoint": adjoint} | options)
         for adjoint in (False, True)
         for kernel, options in (
-            (cuda_loops.lattice_particles, ONE_FIELD | {"softened": True, "supersampling": 2}),
-            (cuda_loops.lattice_particles, {"needed": None, "softened": False, "supersampling": 1}),
+            (cuda_loops.lattice_particles, ONE_FIELD | UNWARPED | {"softened": True, "supersampling": 2}),
+            (cuda_loops.lattice_particles, ONE_FIELD | {"needed": None, "softened": False, "supersampling": 2}),
+            (cuda_loops.lattice_particles, UNWARPED | {"needed": None, "softened": False, "supersampling": 1}),
             (cuda_loops.loose_particles, {}),
         )
     ),

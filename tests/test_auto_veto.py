@@ -113,7 +113,7 @@ def test_a_stripe_beside_the_border_goes_although_the_strip_past_it_stands_out_m
     ra, dec = healpy.pix2ang(128, np.arange(healpy.nside2npix(128)), lonlat=True)
     mask = SkyMap(1.0 * ((ra > 150) & (ra < 210) & (dec > -3.6) & (dec < 15)))
     galaxies = unclustered(mask, 160)
-    factors = 1 + 0.3 * (abs(dec) < 1.3) - 0.15 * (dec < -1.3)
+    factors = 1 + 0.15 * (abs(dec) < 1.3) - 0.25 * (dec < -1.3)
     kept = np.random.default_rng(1).random(len(galaxies)) < SkyMap(factors).at(galaxies.directions) / 1.3
     left = find_veto(galaxies[kept], mask, tb.Cosmology()).completeness.values[mask.values > 0]
     assert left[abs(dec[mask.values > 0]) < 1.3].mean() < 0.25

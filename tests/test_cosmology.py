@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from astropy.cosmology import FlatLambdaCDM
-from helpers import relative_error
+import torch
+from astropy.cosmology import FlatLambdaCDM, Flatw0waCDM
+from helpers import assert_gradient, relative_error
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.integrate import quad, solve_ivp
@@ -42,6 +43,40 @@ def test_growth_solves_its_equation():
     growth, change = solve_ivp(slope, (-8, 0), (1, 1), t_eval=np.log(a), rtol=1e-10).y
     np.testing.assert_allclose(cosmology.growth(a), growth / growth[-1], rtol=1e-7)
     np.testing.assert_allclose(cosmology.growth_rate(a), change / growth, rtol=1e-7)
+
+
+@given(omega_m=st.floats(0.1, 0.9), w0=st.floats(-2, -0.6), wa=st.floats(-1, 0.2), z=st.floats(0.001, 20))
+def test_dark_energy_distances_agree_with_astropy(omega_m, w0, wa, z):
+    ours, theirs = tb.Cosmology(omega_m=omega_m, w0=w0, wa=wa), Flatw0waCDM(100, omega_m, w0=w0, wa=wa)
+    assert ours.distance(1 / (1 + z)) == pytest.approx(theirs.comoving_distance(z).value, rel=1e-6)
+    assert ours.hubble(1 / (1 + z)) == pytest.approx(theirs.H(z).value, rel=1e-12)
+
+
+@pytest.mark.parametrize(("w0", "wa"), [(-1, 0), (-0.7, 0.2), (-1.4, -0.5)])
+def test_both_orders_of_growth_solve_their_equations_with_dark_energy(w0, wa):
+    theirs = Flatw0waCDM(100, 0.3, w0=w0, wa=wa)
+
+    def slope(log_a, y):
+        z = np.exp(-log_a) - 1
+        drag, source = 0.5 - 1.5 * theirs.w(z) * theirs.Ode(z), 1.5 * theirs.Om(z)
+        return y[1], source * y[0] - drag * y[1], y[3], source * (y[2] - y[0] ** 2) - drag * y[3]
+
+    a, ours = np.array([0.2, 0.6, 1.0, 2.0]), tb.Cosmology(omega_m=0.3, w0=w0, wa=wa)
+    y = solve_ivp(slope, (-12, 1), (1, 1, -3 / 7, -6 / 7), "DOP853", np.log(a), rtol=1e-9).y
+    found = [f(a) for f in (ours.growth, ours.growth_rate, ours.second_growth, ours.second_growth_rate)]
+    np.testing.assert_allclose(found, [y[0] / y[0, 2], y[1] / y[0], y[2] / y[0, 2] ** 2, y[3] / y[2]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["distance", "growth", "growth_rate", "second_growth", "hubble", "scale_factor"])
+def test_autograd_differentiates_the_cosmology(name):
+    def function(x):
+        cosmology = tb.Cosmology(omega_m=x[0], w0=x[1], wa=x[2])
+        return getattr(cosmology, name)(x[3:] * (2000 if name == "scale_factor" else 1))
+
+    x = torch.tensor([0.31, -0.9, 0.1, 0.4, 0.9], dtype=torch.float64)
+    plain = getattr(tb.Cosmology(omega_m=0.31, w0=-0.9, wa=0.1), name)
+    np.testing.assert_allclose(function(x), plain(x[3:].numpy() * (2000 if name == "scale_factor" else 1)), rtol=1e-9)
+    assert_gradient(function, x, step=1e-5)
 
 
 def test_power_integrates_to_sigma8():

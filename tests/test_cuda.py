@@ -1,5 +1,6 @@
 """The Triton back end against the Numba one: on the GPU where there is one, and interpreted otherwise."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -19,6 +20,7 @@ ON_GPU = torch.cuda.is_available()
 BOX, COSMOLOGY = tb.Box((10, 6, 7), (300.0, 100.0, 110.0), (-90.0, 200.0, -30.0)), tb.Cosmology()
 REGION = torch.zeros(BOX.shape, dtype=torch.bool)
 REGION[2:4, 1:3, 6] = True
+WARP = tb.AlcockPaczynski(tb.LPT(BOX, COSMOLOGY), ~REGION, (0.2, 0.5), (-1.3, -0.7), geometry_only=True)
 
 LAYERS = {
     "linear": lambda: tb.LinearField(BOX, COSMOLOGY),
@@ -30,6 +32,7 @@ LAYERS = {
     "shared": lambda: lambda delta: sum(tb.LPT(BOX, COSMOLOGY).share(i, 2)(5 * delta) for i in range(2)),
     "second order": lambda: tb.LPT(BOX, COSMOLOGY, order=2, region=REGION),
     "pm": lambda: tb.PM(BOX, COSMOLOGY, steps=2, supersampling=1, mesh=2),
+    "warped": lambda: lambda x: copy.deepcopy(WARP)(x, 0.35 + x[0, 0, 0] / 100, x[1, 1, 1] / 100 - 1, 1 + x[2, 2, 2]),
     "particles": lambda: lambda delta: tb.CIC(BOX)(tb.LPT(BOX, COSMOLOGY).particles(delta)[0]),
 }
 
@@ -76,7 +79,7 @@ def test_kernels_compile_for_an_h100(tmp_path):
     script = Path(__file__).with_name("compile_for_gpu.py")
     result = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert result.stdout.count("compiled") == 20
+    assert result.stdout.count("compiled") == 24
 
 
 @pytest.mark.skipif(not ON_GPU, reason="needs a GPU")

@@ -30,8 +30,8 @@ _MODULES = {
     "cosmology": "Cosmology",
     "errors": "InputError",
     "export.command": "export_run",
-    "nn": "CIC LPT PM BrokenPowerLawBias Foregrounds LinearField Overdispersed Poisson PowerLawBias QuadraticBias "
-    "RobustPoisson",
+    "nn": "CIC LPT PM AlcockPaczynski BrokenPowerLawBias Foregrounds LinearField Overdispersed Poisson PowerLawBias "
+    "QuadraticBias RobustPoisson",
     "power_table": "read_power_table",
     "report.page": "write_report",
     "runs.driver": "sample",

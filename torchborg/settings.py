@@ -1,5 +1,6 @@
 """Typed settings of a run. docs/configuration.md describes each; `conf/` holds the experiments."""
 
+import math
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
@@ -108,6 +109,17 @@ class CosmologySettings:
 
 
 @dataclass
+class APSettings:
+    """The Alcock–Paczyński test. Each range is that of a flat prior; without one, the velocity bias is 1."""
+
+    enabled: bool = False
+    omega_m: list[float] = field(default_factory=lambda: [0.1, 0.55])
+    w0: list[float] = field(default_factory=lambda: [-1.3, -0.7])
+    velocity_bias: list[float] | None = field(default_factory=lambda: [0.0, 1.5])
+    geometry_only: bool = False
+
+
+@dataclass
 class MockSettings:
     enabled: bool = False
     seed: int = 0
@@ -118,6 +130,21 @@ class MockSettings:
     )
     dispersion: float = 0.4
     foreground: float = 0.03
+    centre: list[float] | None = None
+    omega_m: float | None = None
+    w0: float | None = None
+    cell: float | None = None
+
+    def check(self) -> None:
+        require(self.seed >= 0, f"mock.seed must be 0 or more, not {self.seed}.")
+        require(0 <= self.dispersion < math.inf, f"mock.dispersion must be 0 or more, not {self.dispersion}.")
+        require(0 < self.radius <= 180, f"mock.radius must be 0 to 180 degrees, not {self.radius}.")
+        require(0 < self.density <= 1, f"mock.density must be 0 to 1 per (Mpc/h)³, not {self.density}.")
+
+    @property
+    def is_a_table(self) -> bool:
+        """Whether it is drawn in a cosmology of its own, as galaxies, and then gridded like any survey."""
+        return self.enabled and (self.omega_m, self.w0) != (None, None)
 
 
 @dataclass
@@ -186,6 +213,7 @@ class Settings(SurveySettings):
     dtype: str = "float32"
     checkpoint_seconds: float = 30.0
     cosmology: CosmologySettings = field(default_factory=CosmologySettings)
+    ap: APSettings = field(default_factory=APSettings)
     power_table: str | None = None
     gravity: Any = "???"
     bias: Any = "???"

@@ -13,8 +13,8 @@ def recovery(run: Run) -> dict[str, dict[str, Any]]:
 
     `residual_variance` is the variance of (truth − mean) / std, which is 1 for a calibrated posterior.
     """
-    if run.truth is None:
-        raise InputError(f"{run.folder} is not a run on a mock, so it has no truth.")
+    if run.truth is None or not run.has_true_fields:
+        raise InputError(f"{run.folder} is not a run on a mock that was drawn on its grid, so it has no true fields.")
     bands, large_scales = Bands(run.box, run.observed), Bands(run.box, run.observed, (0, LINEAR_SCALES))
     results = {}
     for field in FIELDS:

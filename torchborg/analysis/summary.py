@@ -7,6 +7,7 @@ import numpy as np
 
 from torchborg.analysis.recovery import recovery
 from torchborg.runs.convergence import FEWEST_EFFECTIVE, Convergence
+from torchborg.runs.geometry import NAMES
 from torchborg.runs.run import Run
 from torchborg.runs.spectra import Bands
 from torchborg.runs.warmup import has_settled
@@ -40,12 +41,12 @@ def summarise(run: Run) -> dict[str, Any]:
         draws = pooled[name].astype(float)
         values = {"mean": draws.mean(0), "std": draws.std(0, ddof=1), "ess": ess, "rhat": convergence.rhat[name]}
         if run.truth and name in run.truth:
-            values["truth"] = run.truth[name].numpy()
+            values["truth"] = np.asarray(run.truth[name])
         summary["quantities"][name] = {key: value.tolist() for key, value in values.items()}
     summary["acceptance"] = pooled["acceptance"].mean()
     summary["divergences"] = int(np.sum((pooled["energy_error"] > 1000) & (pooled["acceptance"] < 1)))
     summary["discarded"] = int(pooled["discarded"].sum())
-    if run.truth:
+    if run.has_true_fields:
         summary["recovery"] = recovery(run)
     return summary
 
@@ -80,7 +81,7 @@ def verdict(summary: dict[str, Any]) -> str:
 def table(summary: dict[str, Any]) -> list[list[str]]:
     """The main quantities as rows of text under a row of headings."""
     catalogues, quantities = summary["catalogues"], summary["quantities"]
-    labels = {
+    labels = {name: [name] for name in NAMES} | {
         "linear_bias": [f"linear bias, {name}" for name in catalogues],
         "dispersion": [f"dispersion, {name}" for name in catalogues],
         "mean_density": [f"mean density, {name}" for name in catalogues],
@@ -91,7 +92,7 @@ def table(summary: dict[str, Any]) -> list[list[str]]:
         if name not in (*labels, "log_likelihood") and np.shape(values["mean"]) == (len(catalogues),):
             labels[name] = [f"{name}, {catalogue}" for catalogue in catalogues]
     columns = {"mean": ".3f", "std": ".3f", "ess": ".0f", "rhat": ".2f"}
-    if "recovery" in summary:
+    if any("truth" in values for values in quantities.values()):
         columns["truth"] = ".3f"
     rows = [["quantity", *columns]]
     for name in filter(quantities.__contains__, labels):

@@ -20,6 +20,7 @@ def peer_pm(gravity: PM, delta: Tensor, cotangent: Tensor) -> Callable[[], Any]:
     """A function that returns the real-space density, and its pullback to the particles at the first kick.
 
     It takes our steps and is handed our start, whose cost it is spared. The mesh must be the lattice, in a cube.
+    Each step is checkpointed; otherwise ten of them need 28 GB at 128³.
     """
     (lattice, (second_order, mesh)), backend, modes = gravity.plan(delta), backend_for(delta), to_modes(delta)
     orders = (WholeDisplacement.apply(modes, lattice.transform, backend), second_order(modes, backend))
@@ -33,7 +34,7 @@ def peer_pm(gravity: PM, delta: Tensor, cotangent: Tensor) -> Callable[[], Any]:
         return (state[0] + row[2] * velocity, velocity), None
 
     def density(*state: jax.Array) -> jax.Array:
-        (x, _), _ = jax.lax.scan(step, state, jnp.asarray(steps))
+        (x, _), _ = jax.lax.scan(jax.checkpoint(step), state, jnp.asarray(steps))
         return _cic_paint_impl(jnp.zeros(gravity.box.shape), (x + offset) / gravity.mesh) / gravity.mesh**3 - 1
 
     @jax.jit

@@ -18,6 +18,7 @@ BORG_COSMOLOGY += ["rsmooth", "h", "beta", "z0", "a0"]
 
 def write_borg(run: Run, sample: StoredSample, path: Path) -> Path:
     """`s_hat_field` has the white noise's modes at unit variance, and `s_field` is that noise times √voxels / V."""
+    run.model.require_one_box()
     box, traced, white = run.box, sample.traced, sample.field("white_noise").double().numpy()
     cosmology = asdict(own := run.model.cosmology) | {
         "omega_q": 1 - own.omega_m,
@@ -51,6 +52,7 @@ def write_borg(run: Run, sample: StoredSample, path: Path) -> Path:
 
 def write_monofonic(run: Run, sample: StoredSample, path: Path) -> Path:
     """monofonIC takes only cubes, so a shorter side is extended with new, unconstrained noise."""
+    run.model.require_one_box()
     box, side = run.box, max(run.box.shape)
     if np.ptp(box.cell) > 1e-6 * box.cell.max():
         raise UnavailableError(f"monofonIC needs cubic voxels, and this run's are {box.cell} Mpc/h.")

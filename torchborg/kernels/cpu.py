@@ -121,13 +121,17 @@ def paint_slabs(
 def pull_slabs(
     psi: NDArray, corner: Any, lattice: Any, canvas: NDArray, softening: float, out: NDArray,
     second: NDArray | None = None, second_out: NDArray | None = None,
-) -> None:  # fmt: skip
-    """Write ∂L/∂Ψ into the whole rows of `out`, given the cotangent of the density; likewise for a second field."""
-    cpu_loops.pull_slabs(psi, second, corner, *_constants(lattice), canvas, softening, out, second_out)
+) -> NDArray:  # fmt: skip
+    """Write ∂L/∂Ψ into the whole rows of `out`, given the cotangent of the density; likewise for a second field.
+
+    Returns:
+        In float64, the cotangent of the first nine rows of the lattice's warp, if it has one.
+    """
+    return cpu_loops.pull_slabs(psi, second, corner, *_constants(lattice), canvas, softening, out, second_out)
 
 
 def _constants(lattice: Any) -> tuple:
-    return lattice.axes, lattice.supersampling, lattice.needed, lattice.constants
+    return lattice.axes, lattice.supersampling, lattice.needed, lattice.constants, lattice.warp
 
 
 def deposit_slabs(

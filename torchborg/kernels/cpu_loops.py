@@ -19,6 +19,7 @@ from torchborg.kernels import physics as source
 # Of fast maths, only what leaves NaN and infinity alone.
 OPTIONS: dict[str, Any] = {"fastmath": {"contract", "nsz"}, "error_model": "numpy"}
 inline = numba.njit(forceinline=True, **OPTIONS)
+in_any_order = numba.njit(forceinline=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 physics: Any = ModuleType("physics")
 vars(physics).update(source.compiled(inline, abs=np.abs, floor=np.floor, sqrt=np.sqrt))
 CHECKSUM = zlib.crc32(Path(source.__file__).read_bytes() + Path(__file__).read_bytes())
@@ -104,6 +105,14 @@ def gather(cells: NDArray, offsets: Any, index: NDArray, t: NDArray, slopes: NDA
     """The slope of the canvas at each particle."""
     for i in range(start, stop):
         set_column(slopes, i, slope_at(cells, offsets, index[i], column(t, i)))
+
+
+@inline
+def gather_with_values(cells: NDArray, offsets: Any, index: NDArray, t: NDArray, slopes: NDArray, out: NDArray) -> None:
+    for i in range(uint64(len(out))):
+        values, within = values_at(cells, offsets, index[i]), column(t, i)
+        out[i] = physics.cloud_value(values, within)
+        set_column(slopes, i, physics.cloud_slope(values, within))
 
 
 @inline
@@ -230,6 +239,43 @@ def write_pulls(
 
 
 @inline
+def warp_row(
+    x: Any, y: Any, z: NDArray, psi: NDArray, row: Any, epochs: NDArray, constants: NDArray, table: NDArray,
+    t: NDArray, masses: NDArray,
+) -> None:  # fmt: skip
+    space, span, warp = physics.read_space(constants), physics.vector_at(constants, 8), physics.read_warp(table)
+    for i in range(uint64(len(masses))):
+        s, masses[i] = physics.warped((x, y, z[i]), entry(psi, row, i), factors_at(epochs, 0, i), space, span, warp)
+        set_column(t, i, s)
+
+
+@in_any_order
+def plus(a: Any, b: Any) -> Any:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+@inline
+def unwarp_row(
+    x: Any, y: Any, z: NDArray, psi: NDArray, row: Any, epochs: NDArray, constants: NDArray, table: NDArray,
+    slopes: NDArray, values: NDArray, out: NDArray, on_table: NDArray,
+) -> None:  # fmt: skip
+    space, span, warp = physics.read_space(constants), physics.vector_at(constants, 8), physics.read_warp(table)
+    zero, per_cell = physics.scaled(psi.dtype.type(0), span), physics.read_grid(constants)[1]
+    a = b = c = d = e = f = g = h = j = zero  # in registers, so that the loop vectorises
+    for i in range(uint64(len(values))):
+        factors, slope = factors_at(epochs, 0, i), physics.times(column(slopes, i), per_cell)
+        pull, n = physics.warped_adjoint((x, y, z[i]), entry(psi, row, i), factors, space, span, warp, slope, values[i])
+        set_column(slopes, i, pull)
+        a, b, c, d, e = plus(a, n[0]), plus(b, n[1]), plus(c, n[2]), plus(d, n[3]), plus(e, n[4])
+        f, g, h, j = plus(f, n[5]), plus(g, n[6]), plus(h, n[7]), plus(j, n[8])
+    for i in range(uint64(len(values))):
+        set_entry(out, row, i, column(slopes, i))
+    for index, total in enumerate((a, b, c, d, e, f, g, h, j)):
+        for axis in range(3):
+            on_table[index, axis] += total[axis]
+
+
+@inline
 def locate_all(t: NDArray, first_plane: Any, grid: Any, index: NDArray, start: Any, stop: Any) -> None:
     """Replace positions with places within cells, and note the cells."""
     for i in range(start, stop):
@@ -246,7 +292,7 @@ def scratch(count: int, like: NDArray) -> Any:
 @kernel
 def paint_slabs(
     psi: NDArray, second: NDArray | None, corner: Any, axes: Any, supersampling: int,
-    needed: NDArray, constants: NDArray, canvas: NDArray, first_plane: int,
+    needed: NDArray, constants: NDArray, warp: NDArray | None, canvas: NDArray, first_plane: int,
 ) -> Any:  # fmt: skip
     grid, space, count = physics.read_grid(constants), physics.read_space(constants), psi.shape[3]
     cells, offsets, origin = canvas.reshape(-1), corner_offsets(canvas), psi.dtype.type(first_plane)
@@ -262,7 +308,10 @@ def paint_slabs(
                 continue
             rows, columns = widened(rows, row, row + uint64(1)), widened(columns, start, stop)
             find_epochs(x, y, z, constants, second, epochs, start, stop)
-            observe_row(x, y, z, moves, others, row, epochs, space, t, start, stop)
+            if warp is None:
+                observe_row(x, y, z, moves, others, row, epochs, space, t, start, stop)
+            else:
+                warp_row(x, y, z, moves, row, epochs, constants, warp, t, masses)
             locate_all(t, origin, grid, index, start, stop)
             if falls_off(cells, offsets, index, start, stop):
                 return False, rows, columns
@@ -273,25 +322,35 @@ def paint_slabs(
 @kernel
 def pull_slabs(
     psi: NDArray, second: NDArray | None, corner: Any, axes: Any, supersampling: int, needed: NDArray,
-    constants: NDArray, canvas: NDArray, softening: float, out: NDArray, second_out: NDArray | None,
-) -> None:  # fmt: skip
+    constants: NDArray, warp: NDArray | None, canvas: NDArray, softening: float, out: NDArray,
+    second_out: NDArray | None,
+) -> NDArray:  # fmt: skip
     grid, space, count = physics.read_grid(constants), physics.read_space(constants), psi.shape[3]
     cells, offsets, origin = canvas.reshape(-1), corner_offsets(canvas), psi.dtype.type(0)
     (index, t), (near, slopes), epochs = scratch(count, psi), scratch(count, psi), np.empty((2, 2, count), psi.dtype)
-    on_flow = np.empty_like(t)
+    on_flow, masses, on_warp = np.empty_like(t), np.empty(count, psi.dtype), np.zeros((9, 3))
     for slab in range(len(psi)):
         moves, others, x, z = psi[slab], slab_of(second, slab), axes[0][corner[0] + slab], axes[2][corner[2] :]
         for row in range(uint64(psi.shape[2])):
             y = axes[1][uint64(corner[1]) + row]
             start, stop = span_in_reach(moves, row, corner, slab, needed, supersampling)
             find_epochs(x, y, z, constants, second, epochs, start, stop)
-            observe_row(x, y, z, moves, others, row, epochs, space, t, start, stop)
+            if warp is None:
+                observe_row(x, y, z, moves, others, row, epochs, space, t, start, stop)
+            else:
+                warp_row(x, y, z, moves, row, epochs, constants, warp, t, masses)
             locate_all(t, origin, grid, index, start, stop)
-            gather(cells, offsets, index, t, slopes, start, stop)
+            if warp is None:
+                gather(cells, offsets, index, t, slopes, start, stop)
+            else:
+                gather_with_values(cells, offsets, index, t, slopes, masses)
             if softening:
                 for axis in range(3):
                     inverse_width = psi.dtype.type(1 / (softening * grid[1][axis]))
                     soften(cells, offsets, index, t, slopes, axis, inverse_width, grid, near, start, stop)
+            if warp is not None:
+                unwarp_row(x, y, z, moves, row, epochs, constants, warp, slopes, masses, out[slab], on_warp)
+                continue
             for i in range(start, stop):
                 pull = physics.cloud_pull(column(slopes, i), space[3][1], grid)
                 pulls = physics.observe_adjoint((x, y, z[i]), motion_at(moves, others, row, i, epochs), space, pull)
@@ -300,6 +359,7 @@ def pull_slabs(
             write_pulls(t, on_flow, epochs[0], out[slab], row, corner[2], start, stop)
             if second_out is not None:
                 write_pulls(t, on_flow, epochs[1], second_out[slab], row, corner[2], start, stop)
+    return on_warp
 
 
 @inline

@@ -73,15 +73,17 @@ def paint_slabs(
     psi: Tensor, corner: Any, lattice: Any, canvas: Tensor, first_plane: int, second: Tensor | None = None
 ) -> tuple[slice, ...]:
     """The one canvas spans the box, so no particle falls off it."""
-    _launch_slabs((psi, second), (psi, second), corner[0], lattice, canvas, first_plane, 0.0, adjoint=False)
+    _launch_slabs((psi, second), (None,) * 3, corner[0], lattice, canvas, first_plane, 0.0, adjoint=False)
     return slice(0, psi.shape[2]), slice(0, psi.shape[3])
 
 
 def pull_slabs(
     psi: Tensor, corner: Any, lattice: Any, canvas: Tensor, softening: float, out: Tensor,
     second: Tensor | None = None, second_out: Tensor | None = None,
-) -> None:  # fmt: skip
-    _launch_slabs((psi, second), (out, second_out), corner[0], lattice, canvas, 0, softening, adjoint=True)
+) -> Tensor | int:  # fmt: skip
+    on_warp = None if lattice.warp is None else psi.new_empty((triton.cdiv(_lanes(psi), BLOCK), 9, 3))
+    _launch_slabs((psi, second), (out, second_out, on_warp), corner[0], lattice, canvas, 0, softening, adjoint=True)
+    return 0 if on_warp is None else on_warp.sum(0, dtype=torch.float64)
 
 
 def deposit_slabs(
@@ -114,7 +116,7 @@ def _launch_slabs(
         _lanes(fields[0]),
         canvas,
         *(len(fields[0]), lattice.constants, *fields, *outs, *lattice.axes, lattice.needed if lattice.skips else None),
-        *(first_slab, first_plane, softening),
+        *(lattice.warp, first_slab, first_plane, softening),
         supersampling=lattice.supersampling,
         softened=softening > 0,
         adjoint=adjoint,

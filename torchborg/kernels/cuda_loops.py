@@ -169,7 +169,7 @@ def lanes(
 @triton.jit(do_not_specialize=["n_slabs", "first_slab", "first_plane"])
 def lattice_particles(
     canvas: "Any", n_slabs: "Any", constants: "Any", first: "Any", second: "Any", out: "Any", second_out: "Any",
-    xs: "Any", ys: "Any", zs: "Any", needed: "Any", first_slab: "Any", first_plane: "Any",
+    on_warp: "Any", xs: "Any", ys: "Any", zs: "Any", needed: "Any", warp: "Any", first_slab: "Any", first_plane: "Any",
     softening: "Any", supersampling: tl.constexpr, softened: tl.constexpr,
     adjoint: tl.constexpr, n_x: tl.constexpr, n_y: tl.constexpr, n_z: tl.constexpr, block: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -188,15 +188,27 @@ def lattice_particles(
     if second is not None:
         second_factors = physics.epoch(q, physics.read_cone(constants, 1))
         moving = physics.further(moving, load_vector(second + offset, slab_size, exists), second_factors)
-    placed = place(physics.observe(q, moving, space), first_plane, grid, n_x, n_y, n_z)
-    if adjoint:
-        pull = pull_at(canvas, placed, space[3][1], live, grid, softening, softened, n_y, n_z)
+    if warp is None:
+        s, mass = physics.observe(q, moving, space), space[3][1]
+    else:
+        span, table = vector_at(constants, 8), physics.read_warp(warp)
+        s, mass = physics.warped(q, psi, factors, space, span, table)
+    placed = place(s, first_plane, grid, n_x, n_y, n_z)
+    if not adjoint:
+        paint(canvas, placed, mass, live, n_y, n_z)
+    elif warp is None:
+        pull = pull_at(canvas, placed, mass, live, grid, softening, softened, n_y, n_z)
         pulls = physics.observe_adjoint(q, moving, space, pull)
         store_vector(out + offset, slab_size, physics.motion_adjoint(pulls, factors), exists)
         if second is not None:
             store_vector(second_out + offset, slab_size, physics.motion_adjoint(pulls, second_factors), exists)
     else:
-        paint(canvas, placed, space[3][1], live, n_y, n_z)
+        slope = pull_at(canvas, placed, 1, live, grid, softening, softened, n_y, n_z)
+        value = physics.cloud_value(values_at(canvas + placed[1], live, (n_y + 1) * (n_z + 1), n_z + 1), placed[2])
+        pull, terms = physics.warped_adjoint(q, psi, factors, space, span, table, slope, value)
+        store_vector(out + offset, slab_size, pull, exists)
+        for i in tl.static_range(27):
+            tl.store(on_warp + 27 * tl.program_id(0) + i, tl.sum(tl.where(exists, terms[i // 3][i % 3], 0)))
 
 
 @triton.jit(do_not_specialize=["count"])

@@ -1,5 +1,6 @@
 """A lattice of particles, and the painting in redshift space of one that two stored fields have moved."""
 
+import copy
 from collections.abc import Iterable
 from typing import Any
 
@@ -33,7 +34,10 @@ class Lattice:
             Ψ as the only field.
         slabs: Those of this share; `work` has the relative cost of painting each.
         transform: From the modes to Ψ.
+        warp: The table of an Alcock–Paczyński map, for first order without a region; see `warped`.
     """
+
+    warp: Array = None
 
     def __init__(
         self,
@@ -65,6 +69,11 @@ class Lattice:
         self.slabs = balanced(each, share[1])[share[0]]
         self.work = each[self.slabs]
         self.transform = Displacement(box, self.shape, amplitude, like, self.slabs)
+
+    def warped(self, table: Array) -> "Lattice":
+        lattice = copy.copy(self)
+        lattice.warp = table
+        return lattice
 
     def launches(self, slabs: range) -> list[slice]:
         return batches(slabs, max(1, LAUNCH // (self.shape[1] * self.shape[2])))

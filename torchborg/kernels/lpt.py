@@ -73,14 +73,16 @@ def paint(
 
 def pull(
     lattice: Lattice, backend: Backend, store: Array, windows: list[Window], canvas: Array, softening: float, out: Array
-) -> None:
-    """Take the density's cotangent back to the planes of some windows' slabs."""
+) -> Array:
+    """Take the density's cotangent back to the planes of some windows' slabs; and return that of a warp."""
     stream, (_, n_y, n_z) = SlabStream(lattice.transform, backend), lattice.shape
-    buffer = backend.empty((stream.size * 3 * n_y * n_z,), store)
+    buffer, on_warp = backend.empty((stream.size * 3 * n_y * n_z,), store), 0
     for window in windows:
         on_psi = window._replace(columns=slice(0, n_z), offset=0).of(buffer)
-        backend.pull_slabs(window.of(store), window.corner(lattice.slabs.start), lattice, canvas, softening, on_psi)
+        corner = window.corner(lattice.slabs.start)
+        on_warp += backend.pull_slabs(window.of(store), corner, lattice, canvas, softening, on_psi)
         stream.adjoint(on_psi, window.rows, out=out[window.slabs])
+    return on_warp
 
 
 def _crop(store: Array, window: Window, rows: slice, columns: slice) -> Window:
@@ -96,20 +98,23 @@ class FusedLPT(torch.autograd.Function):
     """The modes of the linear field to the final density contrast, which is zero outside the lattice's region."""
 
     @staticmethod
-    def forward(ctx: Any, modes: Tensor, lattice: Lattice, backend: Backend, softening: float) -> Tensor:
+    def forward(
+        ctx: Any, modes: Tensor, warp: Tensor | None, lattice: Lattice, backend: Backend, soft: float
+    ) -> Tensor:
+        lattice = lattice if warp is None else lattice.warped(backend.view(warp.to(modes.real)))
         transform = lattice.transform
-        planes, keep = transform.planes(backend, backend.view(modes)), ctx.needs_input_grad[0]
+        planes, keep = transform.planes(backend, backend.view(modes)), any(ctx.needs_input_grad)
         # The pages of the store that are never written cost no memory.
         store = transform.arena.empty((math.prod(transform.field_shape),), lattice.constants)
         shares = backend.in_parallel(lambda slabs: paint(lattice, backend, planes, store, slabs, keep), lattice.work)
-        ctx.lattice, ctx.backend, ctx.softening = lattice, backend, softening
+        ctx.lattice, ctx.backend, ctx.softening = lattice, backend, soft
         ctx.windows = [window for _, windows in shares for window in windows]
         ctx.save_for_backward(torch.as_tensor(store))
         return lattice.density(backend, (place for place, _ in shares))
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None, None, None]:
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         lattice, backend, transform, windows = ctx.lattice, ctx.backend, ctx.lattice.transform, ctx.windows
         store, canvas = backend.view(ctx.saved_tensors[0]), lattice.density_adjoint(backend, cotangent)
         planes = transform.arena.empty(transform.plane_shape, transform.green)
@@ -118,8 +123,11 @@ class FusedLPT(torch.autograd.Function):
             skipped[window.slabs] = False
         for slab in np.flatnonzero(skipped):
             planes[slab] = 0
-        backend.in_parallel(
+        shares = backend.in_parallel(
             lambda own: pull(lattice, backend, store, windows[own.start : own.stop], canvas, ctx.softening, planes),
             np.array([lattice.work[window.slabs].sum() for window in windows]),
         )
-        return torch.as_tensor(transform.planes_adjoint(backend, planes)), None, None, None
+        on_warp = None
+        if lattice.warp is not None:  # its last rows are the slopes of others, and serve only this pass
+            on_warp = torch.nn.functional.pad(torch.as_tensor(sum(shares)), (0, 0, 0, len(lattice.warp) - 9))
+        return torch.as_tensor(transform.planes_adjoint(backend, planes)), on_warp, None, None, None

@@ -49,6 +49,16 @@ def read_polynomial(constants: Any, row: int) -> Any:
     return low[0], low[1], vector_at(constants, row + 2), vector_at(constants, row + 3)
 
 
+def read_warp(table: Any) -> Any:
+    """The rows of an Alcock–Paczyński map, as `kernels.warp` lays them out."""
+    return (
+        (vector_at(table, 0), vector_at(table, 1), vector_at(table, 2)),
+        (vector_at(table, 3), vector_at(table, 4)),
+        (vector_at(table, 5), vector_at(table, 6)), (vector_at(table, 7), vector_at(table, 8)),
+        (vector_at(table, 9), vector_at(table, 10)), (vector_at(table, 11), vector_at(table, 12)),
+    )  # fmt: skip
+
+
 def dot(a: Vector, b: Vector) -> Real:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
@@ -59,6 +69,10 @@ def scaled(factor: Real, a: Vector) -> Vector:
 
 def plus(a: Vector, b: Vector) -> Vector:
     return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+def times(a: Vector, b: Vector) -> Vector:
+    return a[0] * b[0], a[1] * b[1], a[2] * b[2]
 
 
 def advanced(a: Vector, factor: Real, b: Vector) -> Vector:
@@ -79,6 +93,20 @@ def quadratic(t: Real, c: Vector) -> Real:
     return c[0] + t * (c[1] + t * c[2])
 
 
+def quintic(t: Real, c: Any) -> Real:
+    return quadratic(t, c[0]) + t * t * t * quadratic(t, c[1])
+
+
+def moments(pull: Real, t: Real) -> Vector:
+    """The cotangent of a `quadratic`'s coefficients."""
+    return pull, pull * t, pull * t * t
+
+
+def depth(x: Vector, span: Vector) -> Real:
+    """The distance, from −1 to 1 across the box."""
+    return (sqrt(dot(x, x)) - span[0]) * span[1]
+
+
 def polynomial(t: Real, c: Any) -> Real:
     """A polynomial of degree 11, from its coefficients in rising order, three at a time."""
     cube = t * t * t
@@ -91,7 +119,7 @@ def epoch(q: Vector, cone: Any) -> Any:
 
     For Ψ they are D and f D (eq. 2).
     """
-    t = (sqrt(dot(q, q)) - cone[0][0]) * cone[0][1]
+    t = depth(q, cone[0])
     return polynomial(t, cone[1]), polynomial(t, cone[2])
 
 
@@ -133,6 +161,48 @@ def observe(q: Vector, moving: Any, space: Any) -> Vector:
 
 def observe_adjoint(q: Vector, moving: Any, space: Any, pull: Vector) -> Any:
     return redshifted_adjoint(displace(q, moving[0], space), moving[1], space, pull)
+
+
+def in_trial_space(q: Vector, psi: Vector, factors: Any, space: Any, span: Vector, warp: Any) -> Any:
+    """A particle in a trial cosmology, whose box is the grid's, stretched along each axis and shifted.
+
+    q is on the grid, and `psi` is the potential's gradient there. Returns the two factors, the true Ψ, the moved place
+    in the grid's coordinates, that place in the trial space, and the same in redshift space.
+    """
+    t, affine = depth(q, span), warp[0]
+    factors = (factors[0] + quadratic(t, warp[1][0]), factors[1] + quadratic(t, warp[1][1]))
+    psi = times(affine[2], psi)
+    place = displace(q, scaled(factors[0], times(affine[2], psi)), space)
+    x = plus(times(affine[0], place), affine[1])
+    return factors, psi, place, x, redshifted(x, scaled(factors[1], psi), space)
+
+
+def warped(q: Vector, psi: Vector, factors: Any, space: Any, span: Vector, warp: Any) -> Any:
+    """Where the grid has that particle's redshift, and the mass that keeps a uniform density uniform."""
+    s = in_trial_space(q, psi, factors, space, span, warp)[4]
+    t = depth(s, span)
+    return scaled(quintic(t, warp[2]), s), quintic(t, warp[3])
+
+
+def warped_adjoint(
+    q: Vector, psi: Vector, factors: Any, space: Any, span: Vector, warp: Any, slope: Vector, on_mass: Real
+) -> Any:
+    """∂L/∂psi, and this particle's term in the cotangent of the warp's first nine rows. `slope` is per unit mass."""
+    factors, true_psi, place, x, s = in_trial_space(q, psi, factors, space, span, warp)
+    t, affine = depth(s, span), warp[0]
+    pull = scaled(quintic(t, warp[3]), slope)
+    on_ratio = dot(pull, s)
+    outward = (on_ratio * quintic(t, warp[4]) + on_mass * quintic(t, warp[5])) / sqrt(dot(s, s) + space[3][0])
+    on_s = advanced(scaled(quintic(t, warp[2]), pull), outward, s)
+    on_x, on_flow = redshifted_adjoint(x, scaled(factors[1], true_psi), space, on_s)
+    on_place = times(affine[0], on_x)
+    on_move = times(affine[2], on_place)
+    on_psi, cube, start = motion_adjoint((on_move, on_flow), factors), t * t * t, depth(q, span)
+    return times(affine[2], on_psi), (
+        times(on_x, place), on_x, advanced(times(on_psi, psi), factors[0], times(on_place, true_psi)),
+        moments(dot(on_move, true_psi), start), moments(dot(on_flow, true_psi), start),
+        moments(on_ratio, t), moments(on_ratio * cube, t), moments(on_mass, t), moments(on_mass * cube, t),
+    )  # fmt: skip
 
 
 def locate(s: Vector, first_plane: Real, grid: Any) -> Any:

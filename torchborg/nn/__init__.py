@@ -1,5 +1,6 @@
 """The forward model: one layer for each box of Figure 1 of Lavaux, Jasche & Leclercq (2019)."""
 
+from torchborg.nn.alcock_paczynski import AlcockPaczynski
 from torchborg.nn.bias import QuadraticBias
 from torchborg.nn.cic import CIC
 from torchborg.nn.foregrounds import Foregrounds
@@ -13,6 +14,7 @@ __all__ = [
     "CIC",
     "LPT",
     "PM",
+    "AlcockPaczynski",
     "BrokenPowerLawBias",
     "Foregrounds",
     "LinearField",

@@ -65,4 +65,4 @@ class LPT(Gravity):
     def _density(self, modes: Tensor, backend: Backend, softening: float) -> Tensor:
         if self.order == 2:
             return super()._density(modes, backend, softening)
-        return FusedLPT.apply(modes, self.plan(modes.real)[0], backend, softening)
+        return FusedLPT.apply(modes, None, self.plan(modes.real)[0], backend, softening)

@@ -5,6 +5,7 @@ from matplotlib import colormaps
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from torchborg import analysis
+from torchborg.report.cosmology_figure import LABELS
 from torchborg.report.slice_figures import TITLES
 from torchborg.report.style import WIDTH, Figure, grid, plain
 from torchborg.runs.model import available
@@ -82,6 +83,7 @@ def traces(run: Run) -> Figure:
         "power": ("power / prior", [f"k = {low:.2f}–{high:.2f}" for low, high in Bands(run.box, run.observed).edges]),
         "linear_bias": ("linear bias", names),
         "dispersion": ("dispersion", names),
+        **{name: (label, []) for name, label in LABELS.items()},
         "step_size": ("step size", []),
     }
     panels = {name: panel for name, panel in panels.items() if name in chains[0]}

@@ -1,6 +1,7 @@
 """The report's figures. Each function takes a run and returns a matplotlib figure."""
 
 from torchborg.report.chain_figures import counts, power, recovery, traces
+from torchborg.report.cosmology_figure import cosmology
 from torchborg.report.nearby_figures import bulk_flow, masses, supergalactic
 from torchborg.report.parameter_figures import bias_by_redshift, bias_matrix, foreground_correlations, foregrounds
 from torchborg.report.sky_figures import (
@@ -20,6 +21,7 @@ __all__ = [
     "bulk_flow",
     "completeness",
     "convergence",
+    "cosmology",
     "counts",
     "density",
     "foreground_correlations",

@@ -112,7 +112,8 @@ def write_report(
 def _figure_names(run: Run, has_samples: bool) -> list[str]:
     names = ["completeness", "templates", *["set_aside"] * bool(run.survey.set_aside), *["traces"] * bool(run.chains)]
     if has_samples:
-        names += [*WITH_SAMPLES, *WITH_TEMPLATES[1:], *["recovery"] * bool(run.truth)]
+        names += [*WITH_SAMPLES, *WITH_TEMPLATES[1:], *["recovery"] * run.has_true_fields]
+        names += ["cosmology"] * bool(run.settings.get("ap", {}).get("enabled"))
     return [name for name in names if run.survey.template_names or name not in WITH_TEMPLATES]
 
 

@@ -96,7 +96,7 @@ def density_panels(run: Run) -> list[Panel]:
         limit = float(3 * np.sqrt(np.mean((mean**2 + std**2)[run.observed])))
         contrast = {"cmap": DIVERGING, "vmin": -limit, "vmax": limit}
         low, high = np.quantile(std.flat[:: 1 + std.size // 10**5], [0.001, 0.995]).tolist()
-        if run.truth:
+        if run.truth and run.has_true_fields:
             panels.append(Panel(f"{title}: truth", run.truth[field].numpy(), "δ", contrast))
         panels.append(Panel(f"{title}: mean", mean, "δ", contrast, dots=field == "density"))
         panels.append(Panel("Standard deviation", std, "σ(δ)", {"cmap": "viridis", "vmin": low, "vmax": high}))

@@ -14,6 +14,7 @@ from torchborg.cosmology import Cosmology
 from torchborg.errors import require
 from torchborg.report.style import VETO_LEGEND, VETO_STYLE, SkyView
 from torchborg.runs.inputs import input_checksums
+from torchborg.runs.mock_table import as_a_survey
 from torchborg.runs.posterior import cosmology_of
 from torchborg.runs.prepare import as_fitted
 from torchborg.runs.store import replacing
@@ -33,6 +34,8 @@ def load_and_draw(settings: Settings) -> Survey:
     path, cosmology = Path(str(settings.plot)).expanduser(), cosmology_of(settings)
     require(path.suffix.lower() in (".png", ".pdf", ".svg"), f"plot must name a .png, .pdf or .svg file, not {path}.")
     checksums = input_checksums(settings)
+    if settings.mock.is_a_table:
+        settings, checksums = as_a_survey(settings)[0], {}
     survey, caps = build_survey(settings, cosmology)
     survey, _ = as_fitted(settings, gridded_survey(settings, checksums, survey))
     with replacing(path) as scratch:

@@ -15,12 +15,13 @@ from torchborg.runs.posterior import Posterior
 from torchborg.runs.warmup import HELD_ITERATIONS, Warmup
 from torchborg.sampling.blocks import update_block
 from torchborg.sampling.kernel import SAMPLING, Kernel, Point, SamplerError, Stage, Transition
-from torchborg.sampling.tuning import count_rejections, curvature, tuned_step, whitening
+from torchborg.sampling.tuning import as_metric, count_rejections, curvature, tuned_step, whitening
 
 START_AMPLITUDE = 0.1  # of the first field: one of full amplitude keeps false structure for long
 # Of the parameters in a trajectory, with the field held still. An exact kernel's steps are shorter.
 PARAMETER_FREQUENCY, EXACT_PARAMETER_FREQUENCY = 2.0, 5.0
 SOFTENING = 15.0  # Mpc/h per unit step: about three times as far as a particle moves between gradients
+GEOMETRY_FREQUENCY = 4.0  # with the field held still; the field must follow, so it moves far more slowly than that
 BLOCK_STEP, BLOCK_ACCEPTANCE = 0.2, 0.8
 
 
@@ -31,6 +32,7 @@ class ChainState:
     Attributes:
         warmup: The iterations that warm-up took; 0 while it lasts.
         momentum: In the `Coordinates`, for a kernel that keeps it.
+        geometry: The coordinates of the posterior's `geometry`, if it has one; `geometry_metric` is their curvature.
     """
 
     iteration: int
@@ -43,6 +45,8 @@ class ChainState:
     warmup: int = 0
     momentum: Tensor | None = None
     caution: float = 1.0
+    geometry: Tensor | None = None
+    geometry_metric: Tensor | None = None
 
     @property
     def samples(self) -> int:
@@ -80,20 +84,30 @@ class Chain:
         if field is not None:
             white_noise += field.to(white_noise)
         metrics = torch.eye(vectors.shape[1]).to(vectors).repeat(len(vectors), 1, 1)
-        target = Coordinates(model, self.tracers, self.scale, vectors.to(self.device), metrics.to(self.device))
+        state = ChainState(
+            0, white_noise, vectors, metrics, self.kernel.step_size, vectors.new_full((len(vectors),), BLOCK_STEP)
+        )
+        if model.geometry:
+            geometry = model.geometry.start(self.number)
+            state = replace(state, geometry=geometry, geometry_metric=torch.eye(len(geometry)).to(geometry))
+        target = self._target(state, metrics, state.geometry_metric)
         if not all(x.isfinite().all() for x in target(target.pack(white_noise))):
             raise SamplerError(
                 "The log-posterior or its gradient is not finite at the start. A bias layer must stay positive."
             )
-        block_steps = vectors.new_full((len(vectors),), BLOCK_STEP)
-        return ChainState(0, white_noise, vectors, metrics, self.kernel.step_size, block_steps)
+        return state
+
+    def fields(self, state: ChainState) -> dict[str, Tensor]:
+        return self.posterior.fields(state.white_noise, self.posterior.cosmology(state.geometry))
 
     def advance(self, state: ChainState) -> tuple[ChainState, dict[str, Tensor], dict[str, NDArray]]:
         """The next state, its fields, and on the first rank its row of the traces."""
         generator = self._generator(state.iteration + 1)
         stage = SAMPLING if state.warmup else self.warmup.stage(state.iteration)
         state, trajectory = self._move_field(state, stage, generator)
-        fields = self.posterior.fields(state.white_noise)
+        if stage.gain and (weight := self.warmup.metric_weight(state.iteration)) and state.geometry_metric is not None:
+            state = replace(state, geometry_metric=state.geometry_metric.lerp(self._geometry_curvature(state), weight))
+        fields = self.fields(state)
         acceptances = np.full(len(state.vectors), np.nan)
         if state.vectors.numel():
             state = self._move_parameters(state, fields["density"], stage, generator, acceptances)
@@ -107,6 +121,8 @@ class Chain:
             "discarded": np.array(trajectory.discarded),
             "block_acceptance": acceptances,
         }
+        if geometry := self.posterior.geometry:
+            row |= dict(zip(geometry.names, np.array(self.posterior.cosmology(state.geometry)), strict=True))
         measured = self.measure(fields, state.vectors) if self.team.leads else {}
         return replace(state, iteration=state.iteration + 1), fields, measured | row
 
@@ -122,19 +138,46 @@ class Chain:
         frequency = EXACT_PARAMETER_FREQUENCY if self.kernel.exact else PARAMETER_FREQUENCY
         scales *= frequency if state.iteration else 0  # at first there is no metric
         softening = SOFTENING * state.step_size if self.kernel.exact else 0.0
-        target = Coordinates(
-            self.posterior, self.tracers, self.scale, state.vectors.to(self.device), scales.to(self.device), softening
-        )
+        geometry = None
+        if state.geometry_metric is not None:
+            geometry = whitening(state.geometry_metric) * GEOMETRY_FREQUENCY * (state.iteration >= HELD_ITERATIONS)
+        target = self._target(state, scales, geometry, softening)
         start = Point(target.pack(state.white_noise), state.step_size, state.momentum, state.caution)
         trajectory = self.kernel.step(target, start, generator, stage)
         position, step_size, momentum, caution = trajectory.point
         rejections = count_rejections(state.rejections, moved=position is not start.position)
         if not rejections:
-            white_noise, vectors = target.unpack(position)
-            state = replace(state, white_noise=white_noise, vectors=vectors.cpu())
+            white_noise, vectors, geometry = target.unpack(position)
+            geometry = geometry if geometry is None else geometry.cpu()
+            state = replace(state, white_noise=white_noise, vectors=vectors.cpu(), geometry=geometry)
         return replace(
             state, momentum=momentum, step_size=step_size, caution=caution, rejections=rejections
         ), trajectory
+
+    def _target(
+        self, state: ChainState, scales: Tensor, geometry: Tensor | None, softening: float = 0.0
+    ) -> Coordinates:
+        """Coordinates around the state, given the whitenings of the tracers and of the geometry."""
+        own = (
+            None
+            if geometry is None or state.geometry is None
+            else (state.geometry.to(self.device), geometry.to(self.device))
+        )
+        vectors = state.vectors.to(self.device)
+        return Coordinates(self.posterior, self.tracers, self.scale, vectors, scales.to(self.device), softening, own)
+
+    def _geometry_curvature(self, state: ChainState) -> Tensor:
+        """From differences of the gradient over a standard deviation, because gravity has no second derivatives."""
+        assert state.geometry_metric is not None
+        scale, count = whitening(state.geometry_metric), len(state.geometry_metric)
+        scale *= min(1, 0.1 / float(scale.abs().max()))  # in the first iterations it is the prior's
+        target, slopes = self._target(state, 0 * state.metrics, scale), []
+        position = target.pack(state.white_noise)
+        for offset in torch.eye(count + 1)[:, 1:]:
+            position[-count:] = offset
+            slopes.append(target(position)[1][-count:].double().cpu())
+        inverse = scale.inverse()
+        return as_metric((inverse.T @ (slopes[0] - torch.stack(slopes[1:])) @ inverse).nan_to_num(0, 0, 0))
 
     def _move_parameters(
         self, state: ChainState, density: Tensor, stage: Stage, generator: torch.Generator, acceptances: NDArray

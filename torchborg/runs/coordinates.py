@@ -28,6 +28,7 @@ class Coordinates:
         scale: M^(−1/2) for each entry of a position, from `inverse_root_mass`.
         origins: A vector of parameters for each tracer; the position holds offsets from them.
         whitenings: For each tracer, the matrix that takes an offset to a change in its vector.
+        geometry: The same origin and whitening for the coordinates of the posterior's `geometry`, which come last.
         softening: Of the gradient, in Mpc/h; see `Gravity.forward`.
     """
 
@@ -37,23 +38,28 @@ class Coordinates:
     origins: Tensor
     whitenings: Tensor
     softening: float = 0.0
+    geometry: tuple[Tensor, Tensor] | None = None
 
     @property
     def informed(self) -> int:
         return self.posterior.n_observed
 
+    @property
+    def n_parameters(self) -> int:
+        return self.origins.numel() + (len(self.geometry[0]) if self.geometry else 0)
+
     def pack(self, field: Tensor, offsets: Tensor | None = None) -> Tensor:
-        rest = field.new_zeros(self.origins.numel()) if offsets is None else offsets.flatten()
+        rest = field.new_zeros(self.n_parameters) if offsets is None else offsets
         return torch.cat([torch.view_as_real(to_modes(field)).flatten(), rest])
 
-    def unpack(self, position: Tensor) -> tuple[Tensor, Tensor]:
-        """The white noise, and the tracers' vectors."""
+    def unpack(self, position: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The white noise, the tracers' vectors, and the geometry's coordinates."""
         modes, offsets = self._split(position)
-        return from_modes(modes, self.posterior.survey.box.shape), self._vectors(offsets)
+        return from_modes(modes, self.posterior.survey.box.shape), self._vectors(offsets), self._geometry(offsets)
 
     def noise(self, generator: torch.Generator) -> Tensor:
         """Drawn in real space, because the modes on two planes are each other's conjugates."""
-        shapes = (self.posterior.survey.box.shape, self.origins.shape)
+        shapes = (self.posterior.survey.box.shape, (self.n_parameters,))
         return self.pack(*(self.scale.new_empty(shape).normal_(generator=generator) for shape in shapes))
 
     def has_hot_spot(self, momentum: Tensor) -> bool:
@@ -61,7 +67,9 @@ class Coordinates:
         modes, offsets = self._split(momentum)
         squares = from_modes(modes, self.posterior.survey.box.shape).square_()
         blocks = torch.nn.functional.avg_pool3d(squares[None], HOT_BLOCK, ceil_mode=True, divisor_override=1)
-        sums = ((blocks, HOT_BLOCK**3), (offsets.square().sum(1), offsets.shape[1]))
+        tracers, rest = offsets.square().tensor_split([self.origins.numel()])
+        by_tracer = tracers.view(self.origins.shape).sum(1)
+        sums = ((blocks, HOT_BLOCK**3), (by_tracer, self.origins.shape[1]), (rest.sum(), len(rest)))
         return any(own.max() > chdtri(terms, FALSE_ALARMS / own.numel()) for own, terms in sums if terms)
 
     def __call__(self, position: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,8 +77,11 @@ class Coordinates:
         gradient, model = torch.empty_like(position), self.posterior
         with torch.enable_grad():
             modes, offsets = (part.requires_grad_() for part in self._split(position.detach()))
-            parts, vectors = model.parts(modes, self.softening), self._vectors(offsets).unbind()
+            geometry, vectors = self._geometry(offsets), self._vectors(offsets).unbind()
+            parts = model.parts(modes, self.softening, model.cosmology(geometry))
             terms = [self.tracers[i](parts[i], vectors[i]) for i in model.own_tracers]
+            if model.geometry and geometry is not None and 0 in model.own_tracers:
+                terms.append(model.geometry.log_prior(geometry))
             value = torch.stack(terms or [0 * parts[0].double().sum()]).sum()  # every rank must join the backward pass
             pulls = torch.autograd.grad(value, (modes, offsets), materialize_grads=True)
         modes, (on_modes, on_offsets) = modes.detach(), self._split(gradient)
@@ -82,11 +93,17 @@ class Coordinates:
 
     def _split(self, position: Tensor) -> tuple[Tensor, Tensor]:
         n_x, n_y, _ = self.posterior.survey.box.shape
-        pairs, offsets = position.split([len(position) - self.origins.numel(), self.origins.numel()])
-        return torch.view_as_complex(pairs.view(n_x, n_y, -1, 2)), offsets.view(self.origins.shape)
+        pairs, offsets = position.split([len(position) - self.n_parameters, self.n_parameters])
+        return torch.view_as_complex(pairs.view(n_x, n_y, -1, 2)), offsets
 
     def _vectors(self, offsets: Tensor) -> Tensor:
-        return self.origins + (self.whitenings @ offsets.double()[..., None])[..., 0]
+        own = offsets[: self.origins.numel()].view(self.origins.shape)
+        return self.origins + (self.whitenings @ own.double()[..., None])[..., 0]
+
+    def _geometry(self, offsets: Tensor) -> Tensor | None:
+        if not self.geometry:
+            return None
+        return self.geometry[0] + self.geometry[1] @ offsets[self.origins.numel() :].double()
 
 
 def inverse_root_mass(posterior: Posterior) -> Tensor:
@@ -107,5 +124,6 @@ def inverse_root_mass(posterior: Posterior) -> Tensor:
     displacement = np.divide(power, k**2, out=np.zeros_like(k), where=k > 0)
     mass *= (displacement / displacement[k >= min(BULK_FLOWS, k.max())].max()).clip(1)
     scale = (mass * np.average(1 / mass, weights=displacement)) ** -0.5
-    entries = np.concatenate([scale.repeat(2), np.ones(posterior.starting_vectors.numel())])
+    parameters = posterior.starting_vectors.numel() + (len(posterior.geometry.names) if posterior.geometry else 0)
+    entries = np.concatenate([scale.repeat(2), np.ones(parameters)])
     return torch.tensor(entries, dtype=posterior.dtype, device=posterior.device)

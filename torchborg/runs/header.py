@@ -18,7 +18,7 @@ FREE = {"run_dir", "data_dir", "samples", "chains", "save_every", "device", "che
 FREE |= {"ranks_per_chain", "concurrent_chains", "loggers"}
 FREE |= {"target_ess", "max_samples", "init_from", "cache_dir", "plot", "mirror"}
 FREE |= {"lensing_map", "lensing_frame", "output", "trust", "formats", "last", "published_bias", "landmarks"}
-ASSUMED = {"cosmology.w0": -1.0, "cosmology.wa": 0.0}  # of a run that was stored without them
+ASSUMED = {"cosmology.w0": -1.0, "cosmology.wa": 0.0, "ap.enabled": False}  # of a run stored without them
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ class Header:
         old, new = ASSUMED | dict(flatten(self.settings)), dict(flatten(json.loads(json.dumps(asdict(settings)))))
         found = []
         for key in old | new:
-            mocked = key == "mock.enabled" or (settings.mock.enabled and old["mock.enabled"])
-            if key.partition(".")[0] in FREE or (key.startswith("mock.") and not mocked):
+            switch = f"{(group := key.partition('.')[0])}.enabled"
+            if group in FREE or (switch in new and key != switch and not (old[switch] and new[switch])):
                 continue
             if key == "shells" and settings.catalogues:  # it has no effect there, and its default has changed
                 continue

@@ -39,8 +39,8 @@ class Parent:
         return field, torch.from_numpy(state["vectors"]) if old == new else None
 
 
-def regrid(white_noise: Tensor, old: Box, new: Box) -> Tensor:
-    """The same white noise on another grid: zero outside the old box, and in modes that either lacks."""
+def regrid(white_noise: Tensor, old: Box, new: Box, periodic: bool = False) -> Tensor:
+    """The same white noise on another grid: zero in modes that either lacks, and past a box that is not `periodic`."""
     if old == new:
         return white_noise
     for axis, (source, target) in enumerate(zip(old.axes(), new.axes(), strict=True)):
@@ -48,7 +48,7 @@ def regrid(white_noise: Tensor, old: Box, new: Box) -> Tensor:
         k = 2 * np.pi * np.fft.fftfreq(n, old.cell[axis])
         k = k[abs(k) < 0.999 * np.pi / max(old.cell[axis], new.cell[axis])]
         weights = (np.exp(1j * np.outer(target, k)) @ np.exp(-1j * np.outer(k, source))).real / n
-        weights[abs(target - source.mean()) > (old.size[axis] + old.cell[axis]) / 2] = 0
+        weights[abs(target - source.mean()) > (old.size[axis] + old.cell[axis]) / 2] *= periodic
         matrix = white_noise.new_tensor(weights * np.sqrt(new.cell[axis] / old.cell[axis]))
         white_noise = torch.tensordot(white_noise, matrix, ([0], [1]))  # the new axis goes last
     return white_noise

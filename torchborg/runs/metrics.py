@@ -8,8 +8,9 @@ from lightning.fabric.loggers import CSVLogger, Logger, TensorBoardLogger
 from numpy.typing import NDArray
 
 from torchborg.errors import require
+from torchborg.runs.geometry import NAMES
 
-OF_THE_CHAIN = ("step_size", "acceptance", "energy_error", "gradients", "discarded")
+OF_THE_CHAIN = ("step_size", "acceptance", "energy_error", "gradients", "discarded", *NAMES)
 OF_EACH_CATALOGUE = ("log_likelihood", "linear_bias", "dispersion", "mean_density")
 
 
@@ -36,7 +37,8 @@ class Metrics:
     def catch_up(self, traces: dict[str, list[NDArray]], warmup: int) -> None:
         """Log the iterations that are new. `warmup` is the number that warm-up took, or 0 while it lasts."""
         for step in range(self.logged, done := len(traces.get("gradients", ()))):
-            row = {name: traces[name][step] for name in OF_THE_CHAIN} | {"warmup": np.array(not 0 < warmup <= step)}
+            row = {name: traces[name][step] for name in OF_THE_CHAIN if name in traces}
+            row |= {"warmup": np.array(not 0 < warmup <= step)}
             row |= {f"power/band_{band}": value for band, value in enumerate(traces["power"][step])}
             for name in filter(traces.__contains__, OF_EACH_CATALOGUE):
                 row |= {f"{name}/{c}": np.mean(x) for c, x in zip(self.catalogues, traces[name][step], strict=True)}

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from torchborg.errors import require
 from torchborg.runs.measure import Measurer
@@ -21,15 +22,14 @@ def draw_mock(settings: Settings, survey: Survey) -> tuple[Survey, dict[str, Any
     expected total is that of its response.
     """
     mock = settings.mock
-    require(mock.seed >= 0, f"mock.seed must be 0 or more, not {mock.seed}.")
-    require(0 <= mock.dispersion < np.inf, f"mock.dispersion must be 0 or more, not {mock.dispersion}.")
+    mock.check()
     random = np.random.default_rng(mock.seed)
     model = Posterior(settings, survey).requires_grad_(False)
     fields = model.fields(torch.from_numpy(random.standard_normal(survey.box.shape)).to(model.dtype))
 
     catalogues = []
     for catalogue, tracer in zip(survey.catalogues, model.tracers, strict=True):
-        _set_parameters(tracer.bias, mock.bias or {})
+        set_parameters(tracer.bias, mock.bias or {})
         tracer.foregrounds.amplitudes.fill_(mock.foreground)
         require(
             tracer.foregrounds.log_prior().isfinite(),
@@ -37,14 +37,17 @@ def draw_mock(settings: Settings, survey: Survey) -> tuple[Survey, dict[str, Any
         )
         intensity = tracer.intensity(tracer.gather(fields["density"])).double().numpy()
         intensity *= catalogue.response.sum() / intensity.sum()
-        if mock.dispersion:
-            intensity = random.gamma(intensity / mock.dispersion, mock.dispersion)
-        counts = random.poisson(intensity).astype(float)
+        counts = draw_counts(intensity, mock.dispersion, random).astype(float)
         require(counts.any(), f"The mock has no galaxies in {catalogue.name}. Raise mock.density.")
         catalogues.append(replace(catalogue, counts=counts))
 
     truth = Measurer(model)(fields, [tracer.vector() for tracer in model.tracers])
     truth |= {name: field.numpy() for name, field in fields.items()}
+    truth |= (
+        {"omega_m": settings.cosmology.omega_m, "w0": settings.cosmology.w0, "velocity_bias": 1.0}
+        if settings.ap.enabled
+        else {}
+    )
     truth["dispersion"] = np.full(len(catalogues), float(mock.dispersion))
     for name in ("log_likelihood", "mean_density"):  # these describe the counts that were replaced
         truth.pop(name, None)
@@ -55,7 +58,11 @@ def draw_mock(settings: Settings, survey: Survey) -> tuple[Survey, dict[str, Any
     return replace(survey, catalogues=tuple(catalogues), account=account), truth
 
 
-def _set_parameters(bias: torch.nn.Module, values: dict[str, Any]) -> None:
+def draw_counts(intensity: NDArray, dispersion: float, random: np.random.Generator) -> NDArray:
+    return random.poisson(random.gamma(intensity / dispersion, dispersion) if dispersion else intensity)
+
+
+def set_parameters(bias: torch.nn.Module, values: dict[str, Any]) -> None:
     parameters, defaults = dict(bias.named_parameters()), MockSettings().bias or {}
     for name, value in values.items():
         if name not in parameters and value == defaults.get(name, math.nan):  # the default is the quadratic bias's

@@ -4,6 +4,7 @@ import json
 import shlex
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import healpy
 import numpy as np
@@ -14,15 +15,17 @@ from torchborg.box import Box
 from torchborg.errors import require
 from torchborg.runs.inputs import input_files
 from torchborg.runs.mock import draw_mock
+from torchborg.runs.mock_table import as_a_survey, sky_table
 from torchborg.runs.posterior import cosmology_of
 from torchborg.runs.store import replacing, write_tree
 from torchborg.settings import Settings
 from torchborg.survey.build import build_survey
 from torchborg.survey.data import Survey
 from torchborg.survey.selection import Selection
+from torchborg.survey.sky import SkyMap
 
 FILES = ("galaxies.fits", "completeness.fits", "truth.h5", "experiment/mock.yaml")
-KEPT = ("patch_nside", "patch_slices", "cosmology", "gravity", "bias")
+KEPT = ("patch_nside", "patch_slices", "split_caps", "cosmology", "ap", "gravity", "bias")
 
 
 def write_mock(settings: Settings) -> str:
@@ -36,41 +39,51 @@ def write_mock(settings: Settings) -> str:
         require(template.path, f"`mock` writes no randoms, from which the template {name} would come.")
     input_files(settings)
 
-    # The mock has no weights, so its response is that of the weighted survey. Every voxel that the
-    # footprint touches gets galaxies, so that the files suit any grid.
-    settings = replace(settings, weighted_counts=True, mock=replace(settings.mock, enabled=True))
-    cosmology = cosmology_of(settings)
-    survey, caps = build_survey(settings, cosmology, coverage=0)
-    survey, truth = draw_mock(settings, survey)
-
-    random, catalogues = np.random.default_rng([settings.mock.seed, 1]), iter(survey.catalogues)
-    positions = np.vstack(
-        [
-            place_galaxies(survey.box, np.repeat(shell.voxels, shell.counts.astype(int)), cap.selection, random)
-            for cap in caps
-            for shell in (next(catalogues) for _ in range(cap.shells))
-        ]
-    )
-    ra, dec = healpy.vec2ang(positions, lonlat=True)
-    redshifts = 1 / cosmology.scale_factor(np.linalg.norm(positions, axis=1)) - 1
-    masks = [cap.selection.completeness for cap in caps]
-
+    settings = replace(settings, mock=replace(settings.mock, enabled=True))
+    survey, table, mask, truth = (_of_another_cosmology if settings.mock.is_a_table else _from_the_model)(settings)
     with replacing(galaxy_file) as scratch:
-        table = Table({"RA": ra, "DEC": dec, "Z": redshifts}, units={"RA": "deg", "DEC": "deg"})
         table.write(scratch, format="fits", overwrite=True)
     with replacing(mask_file) as scratch:
-        frame = "G" if masks[0].frame == "galactic" else "C"
-        healpy.write_map(scratch, sum(m.values for m in masks), coord=frame, dtype=np.float32, overwrite=True)
+        frame = "G" if mask.frame == "galactic" else "C"
+        healpy.write_map(scratch, mask.values, coord=frame, dtype=np.float32, overwrite=True)
     write_tree(truth_file, {"box": asdict(survey.box), "truth": truth})
     with replacing(experiment_file) as scratch:
-        scratch.write_text(_experiment(settings, survey, caps[0].shells, folder.resolve()), "utf-8")
+        scratch.write_text(_experiment(settings, survey, folder.resolve()), "utf-8")
     return (
-        f"Wrote {len(positions):,} galaxies, their mask and the true fields into {folder}. To sample them:\n"
+        f"Wrote {len(table):,} galaxies, their mask and the truth into {folder}. To sample them:\n"
         f"  torchborg sample --config-dir {shlex.quote(str(folder))} experiment=mock"
     )
 
 
-def _experiment(settings: Settings, survey: Survey, shells: int, folder: Path) -> str:
+def _from_the_model(settings: Settings) -> tuple[Survey, Table, SkyMap, dict[str, Any]]:
+    # The mock has no weights, so its response is that of the weighted survey. Every voxel that the
+    # footprint touches gets galaxies, so that the files suit any grid.
+    settings, cosmology = replace(settings, weighted_counts=True), cosmology_of(settings)
+    survey, caps = build_survey(settings, cosmology, coverage=0)
+    survey, truth = draw_mock(settings, survey)
+    random, catalogues = np.random.default_rng([settings.mock.seed, 1]), iter(survey.catalogues)
+    positions = [
+        place_galaxies(survey.box, np.repeat(shell.voxels, shell.counts.astype(int)), cap.selection, random)
+        for cap in caps
+        for shell in (next(catalogues) for _ in range(cap.shells))
+    ]
+    masks = [cap.selection.completeness for cap in caps]
+    return (
+        survey,
+        sky_table(np.vstack(positions), cosmology),
+        SkyMap(sum(m.values for m in masks), masks[0].frame),
+        truth,
+    )
+
+
+def _of_another_cosmology(settings: Settings) -> tuple[Survey, Table, SkyMap, dict[str, Any]]:
+    drawn: Any
+    drawn, truth = as_a_survey(settings)
+    survey = build_survey(drawn, cosmology_of(settings))[0]
+    return survey, drawn.galaxies.data, SkyMap(drawn.mask.data, drawn.mask_frame), truth
+
+
+def _experiment(settings: Settings, survey: Survey, folder: Path) -> str:
     """A config that fits the mock's files with the model and the grid that drew them."""
     values, files = asdict(settings), {key: str(path.resolve()) for key, path in input_files(settings).items()}
     config = {key: values[key] for key in KEPT} | {
@@ -79,7 +92,9 @@ def _experiment(settings: Settings, survey: Survey, shells: int, folder: Path) -
         "mask": str(folder / FILES[1]),
         "z_min": round(abs(survey.catalogues[0].z_range[0]), 8),
         "z_max": round(survey.catalogues[-1].z_range[1], 8),
-        "shells": shells,
+        "shells": sum(
+            c.name.rpartition("_")[0] == survey.catalogues[0].name.rpartition("_")[0] for c in survey.catalogues
+        ),
         "box": asdict(survey.box),
         "power_table": files.get("power_table"),
         "templates": {

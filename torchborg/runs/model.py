@@ -17,6 +17,7 @@ from torchborg.kernels.simplex import sheet_of_slabs, simplex_in_cell
 from torchborg.nn import LPT, PM, LinearField
 from torchborg.power_table import PowerTable, read_power_table
 from torchborg.runs.derived import Measure, StoredSample
+from torchborg.runs.geometry import NAMES, Geometry
 from torchborg.runs.header import Header
 from torchborg.runs.inputs import checksum
 from torchborg.runs.posterior import build, build_tracer
@@ -99,7 +100,25 @@ class Model:
         rsd = options.get("rsd", True if options["_target_"] in OURS else None)
         return {True: "redshift space", False: "real space"}.get(rsd, "the space of the run's gravity layer")
 
+    @cached_property
+    def geometry(self) -> Geometry | None:
+        settings = self.header.settings
+        if not settings.get("ap", {}).get("enabled"):
+            return None
+        table = self.power if settings["power_table"] else None
+        return Geometry(self.gravity(), self.header.survey.observed, settings["ap"], table)
+
+    def trial(self, sample: StoredSample) -> tuple[float, ...]:
+        """A sample's Ω_m and w₀, if they were sampled."""
+        return tuple(float(sample.traced[name]) for name in NAMES[:2] if self.geometry)
+
+    def initial_density(self, sample: StoredSample) -> Tensor:
+        linear = self.geometry.layer.linear if self.geometry else self.linear
+        return linear(sample.field("white_noise"), *self.trial(sample))
+
     def real_density(self) -> Measure:
+        if geometry := self.geometry:
+            return lambda own: {"real_density": geometry.layer(own.field("white_noise"), *self.trial(own), 0.0)}
         gravity = self.gravity(rsd=False)
         return lambda sample: {"real_density": gravity(self._initial_density(sample))}
 
@@ -109,8 +128,14 @@ class Model:
             build_tracer(self.box, c, bias, likelihood).to(getattr(torch, dtype)) for c in self.header.survey.catalogues
         ]
 
-    def snapshot(self, white_noise: Tensor, a: float) -> Snapshot:
-        return Snapshot(self.gravity(lightcone=False, rsd=False, a=a), self.linear(white_noise))
+    def snapshot(self, white_noise: Tensor, a: float, trial: tuple[float, ...] = ()) -> Snapshot:
+        gravity = self.gravity(lightcone=False, rsd=False, a=a)
+        if not (self.geometry and trial):
+            return Snapshot(gravity, self.linear(white_noise))
+        layer = self.geometry.layer
+        gravity.box = layer.trial_box(*trial)
+        gravity.cosmology = self.cosmology if layer.geometry_only else layer.trial_cosmology(*trial)
+        return Snapshot(gravity, layer.linear(white_noise, *trial))
 
     def velocities(self) -> Measure:
         """The measurement of SHEET_FIELDS."""
@@ -131,7 +156,11 @@ class Model:
         gravity = self._with_particles()
         return lambda sample: gravity.particles(self._initial_density(sample))
 
+    def require_one_box(self) -> None:
+        available(not self.geometry, "Each sample of this run has a box and cosmology of its own: use run.evolve.")
+
     def _with_particles(self) -> Any:
+        self.require_one_box()
         gravity = self.gravity()
         available(hasattr(gravity, "particles"), f"The gravity layer {type(gravity).__name__} has no `particles`.")
         return gravity

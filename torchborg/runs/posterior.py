@@ -2,7 +2,7 @@
 
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -15,6 +15,7 @@ from torchborg.errors import InputError, require
 from torchborg.kernels.modes import from_modes, to_modes
 from torchborg.nn import LPT, PM, LinearField
 from torchborg.power_table import read_power_table
+from torchborg.runs.geometry import Geometry
 from torchborg.runs.team import ALONE, Team
 from torchborg.runs.tracer import Tracer
 from torchborg.sampling.target import half_square
@@ -33,6 +34,7 @@ class Posterior(nn.Module):
         gravity: The linear field to the final density, on the whole box.
         observe: White noise to the final density, on the voxels that the tracers read.
         tracers: One for each sub-catalogue.
+        geometry: With `ap.enabled`, it takes the place of those three, and its coordinates are sampled too.
         team: The ranks that share the work. Each moves its slabs of particles, and evaluates its `own_tracers`.
     """
 
@@ -55,11 +57,18 @@ class Posterior(nn.Module):
         for tracer in tracers:
             region.view(-1)[tracer.read] = True
         near = self.gravity
-        if "region" in inspect.signature(type(near)).parameters and not region.all():
+        self.geometry = None
+        if settings.ap.enabled:
+            table = linear_power(settings) if settings.power_table else None
+            self.geometry = Geometry(near, survey.observed, asdict(settings.ap), table)
+            self.geometry.require_room(survey.observed, self.dtype)
+        elif "region" in inspect.signature(type(near)).parameters and not region.all():
             near = build("gravity", {**settings.gravity, "region": region}, box, cosmology)
         if team.size > 1:
             require(type(near) is LPT, f"ranks_per_chain cannot divide the gravity layer {type(near).__name__}.")
             self.gravity, near = (layer.share(team.index, team.size) for layer in (self.gravity, near))
+            if self.geometry:
+                self.geometry.layer = self.geometry.layer.with_gravity(near)
         self.observe = near.after(self.linear) if type(near) in (LPT, PM) else nn.Sequential(self.linear, near)
         self.own_tracers = team.own([TRACER_OVERHEAD + tracer.read.numel() for tracer in tracers])
         self.register_buffer("read", torch.cat([tracer.read.flatten() for tracer in tracers]))
@@ -70,21 +79,35 @@ class Posterior(nn.Module):
     def device(self) -> torch.device:
         return self.read.device
 
-    def forward(self, white_noise: Tensor, vectors: Iterable[Tensor] | None = None, softening: float = 0.0) -> Tensor:
+    def forward(
+        self,
+        white_noise: Tensor,
+        vectors: Iterable[Tensor] | None = None,
+        softening: float = 0.0,
+        cosmology: Sequence[Any] = (),
+    ) -> Tensor:
         """The tracers use their own parameters, unless each is given a vector of them.
 
-        `softening` smooths the gradient and leaves the value exact; see `Gravity.forward`.
+        `softening` smooths the gradient and leaves the value exact; see `Gravity.forward`. With `ap.enabled`,
+        `cosmology` is Ω_m, w₀ and perhaps the velocity bias; without it the model is the fiducial one.
         """
         self.survey.box.check_field(white_noise.shape, "white noise")
-        pairs = zip(self.tracers, self.parts(to_modes(white_noise), softening), strict=True)
+        require(self.geometry or not len(cosmology), "A trial cosmology needs ap.enabled=true.")
+        pairs = zip(self.tracers, self.parts(to_modes(white_noise), softening, cosmology), strict=True)
         if vectors is None:
             return sum(tracer(part) for tracer, part in pairs) - half_square(white_noise)
         terms = (tracer.log_density(part, vector) for (tracer, part), vector in zip(pairs, vectors, strict=True))
         return sum(terms) - half_square(white_noise)
 
-    def parts(self, modes: Tensor, softening: float) -> list[Tensor]:
+    def cosmology(self, coordinates: Tensor | None) -> Sequence[Tensor]:
+        """The values of the geometry's parameters, if it has coordinates."""
+        return self.geometry.values(coordinates) if self.geometry and coordinates is not None else ()
+
+    def parts(self, modes: Tensor, softening: float, cosmology: Sequence[Any] = ()) -> list[Tensor]:
         """From the white noise's Fourier modes, the part of the final density that each tracer takes."""
-        if isinstance(self.observe, LPT | PM):
+        if self.geometry and len(cosmology):
+            density = self.geometry.layer.of_modes(modes, *cosmology, softening=softening)
+        elif isinstance(self.observe, LPT | PM):
             density = self.observe.of_modes(modes, softening)
         else:
             density = self.observe(from_modes(modes, self.survey.box.shape))
@@ -95,14 +118,15 @@ class Posterior(nn.Module):
         return [part.view(tracer.read.shape) for tracer, part in zip(self.tracers, parts, strict=True)]
 
     @torch.no_grad()
-    def fields(self, white_noise: Tensor) -> dict[str, Tensor]:
+    def fields(self, white_noise: Tensor, cosmology: Sequence[Any] = ()) -> dict[str, Tensor]:
         """The fields of a sample, on the whole box."""
-        initial = self.linear(white_noise)
-        return {
-            "white_noise": white_noise,
-            "initial_density": initial,
-            "density": self.team.add_up(self.gravity(initial)),
-        }
+        if self.geometry and len(cosmology):
+            initial = self.geometry.layer.linear(white_noise, *cosmology[:2])
+            density = self.geometry.layer.of_modes(to_modes(white_noise), *cosmology)
+        else:
+            initial = self.linear(white_noise)
+            density = self.gravity(initial)
+        return {"white_noise": white_noise, "initial_density": initial, "density": self.team.add_up(density)}
 
 
 def build_tracer(box: Box, catalogue: SubCatalogue, bias: dict[str, Any], likelihood: dict[str, Any]) -> Tracer:

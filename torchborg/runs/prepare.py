@@ -5,6 +5,7 @@ import torch
 from torchborg.runs.cost import require_memory
 from torchborg.runs.inputs import input_checksums
 from torchborg.runs.mock import draw_mock
+from torchborg.runs.mock_table import as_a_survey
 from torchborg.runs.posterior import Posterior, build
 from torchborg.runs.store import Tree
 from torchborg.runs.survey_cache import gridded_survey
@@ -22,7 +23,11 @@ def load_survey(settings: Settings) -> Survey:
 
 
 def survey_and_truth(settings: Settings, checksums: dict[str, str] | None = None) -> tuple[Survey, Tree | None]:
-    return as_fitted(settings, gridded_survey(settings, input_checksums(settings) if checksums is None else checksums))
+    checksums = input_checksums(settings) if checksums is None else checksums
+    if settings.mock.is_a_table:
+        settings, truth = as_a_survey(settings)
+        return as_fitted(settings, gridded_survey(settings, {}))[0], truth | {"velocity_bias": 1.0}
+    return as_fitted(settings, gridded_survey(settings, checksums))
 
 
 def as_fitted(settings: Settings, survey: Survey) -> tuple[Survey, Tree | None]:

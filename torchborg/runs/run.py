@@ -31,7 +31,7 @@ class Run:
         settings: The resolved settings, as nested dicts.
         survey: The gridded data.
         observed: A boolean grid, true where any sub-catalogue has data.
-        truth: For a mock, the true fields and the true values of the traced quantities.
+        truth: For a mock, the true values of traced quantities; and the true fields, if it was drawn on this grid.
     """
 
     def __init__(self, folder: Path, trust: bool = False) -> None:
@@ -46,6 +46,10 @@ class Run:
     def chains(self) -> list[int]:
         """The chains that have reached a checkpoint."""
         return started_chains(self.folder)
+
+    @property
+    def has_true_fields(self) -> bool:
+        return "density" in (self.truth or {})
 
     @property
     def warmups(self) -> list[int]:
@@ -105,7 +109,7 @@ class Run:
         if field in STORED_FIELDS:
             return (sample.field(field) for sample in stored)
         if field == "initial_density":
-            return (self.model.linear(sample.field("white_noise")) for sample in stored)
+            return map(self.model.initial_density, stored)
         measure = self.model.velocities() if field in SHEET_FIELDS else self.model.real_density()
         return (measure(sample)[field] for sample in stored)
 
@@ -138,7 +142,7 @@ class Run:
             return self.model.snapshot(torch.as_tensor(sample), a)
         stored = self.stored()
         require(-len(stored) <= sample < len(stored), f"There is no index {sample} among {len(stored)} stored samples.")
-        return self.model.snapshot(stored[sample].field("white_noise"), a)
+        return self.model.snapshot(stored[sample].field("white_noise"), a, self.model.trial(stored[sample]))
 
     def __repr__(self) -> str:
         return f"Run {self.folder}; samples: {self.n_samples}, chains: {len(self.chains)}\n{self.survey}"

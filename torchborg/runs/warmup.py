@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from torchborg.runs.geometry import NAMES
 from torchborg.sampling.kernel import Stage
 
 HELD_ITERATIONS = 6  # about 200 gradients, in which the bias stays at its starting values
@@ -43,11 +44,12 @@ class Warmup:
 
 
 def has_settled(traces: Mapping[str, Any]) -> bool:
-    """Whether the initial power (Appendix D), likelihood and bias are steady, and were so a quarter of warm-up ago.
+    """Whether the initial power (Appendix D), likelihood, bias and cosmology are steady, and were so a while ago.
 
     A single test, repeated at every iteration, would soon pass by chance in the middle of a drift.
     """
     rows = np.column_stack([traces["power"], *(np.mean(traces[name], axis=1) for name in WATCHED[1:])])
+    rows = np.column_stack([rows, *(traces[name] for name in NAMES if name in traces)])
     return _is_steady(rows) and _is_steady(rows[: len(rows) * 3 // 4])
 
 

@@ -102,7 +102,7 @@ class Job:
             inherited = Parent(Path(source).expanduser(), Header.read(folder)).start(number) if source else ()
             return Record(folder, number, chain.start(*inherited))
         record = Record.resume(folder, number, chain.warmup.most, chain.device, with_moments=chain.team.leads)
-        fields = chain.posterior.fields(record.state.white_noise)
+        fields = chain.fields(record.state)
         if chain.team.leads:
             then, now = (
                 record.traces["log_likelihood"][-1],

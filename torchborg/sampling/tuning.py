@@ -34,9 +34,13 @@ def curvature(log_density: LogDensity, position: Tensor, cusped: Tensor | bool =
     """
     slope = torch.autograd.functional.jacobian(log_density, position).nan_to_num(0, 0, 0)
     hessian = torch.autograd.functional.hessian(log_density, position).nan_to_num(0, 0, 0)
-    values, vectors = torch.linalg.eigh((hessian + hessian.T) / 2)
-    metric = vectors * values.abs().clamp(min=1) @ vectors.T
+    metric = as_metric(hessian)
     return metric + torch.diag((slope**2 - 2 * metric.diag()).clamp(min=0) * cusped)
+
+
+def as_metric(hessian: Tensor) -> Tensor:
+    values, vectors = torch.linalg.eigh((hessian + hessian.T) / 2)
+    return vectors * values.abs().clamp(min=1) @ vectors.T
 
 
 def whitening(metric: Tensor) -> Tensor:

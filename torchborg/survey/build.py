@@ -29,8 +29,7 @@ def build_survey(settings: SurveySettings, cosmology: Cosmology, coverage: float
         f"patch_nside must be a power of 2, or 0 for no division of the sky, not {settings.patch_nside}.",
     )
     require(settings.patch_slices >= 1, f"patch_slices must be 1 or more, not {settings.patch_slices}.")
-    require(0 < settings.mock.radius <= 180, f"mock.radius must be 0 to 180 degrees, not {settings.mock.radius}.")
-    require(0 < settings.mock.density <= 1, f"mock.density must be 0 to 1 per (Mpc/h)³, not {settings.mock.density}.")
+    settings.mock.check()
     chosen = settings.used_templates()
     templates = {name: read_template(name, template) for name, template in chosen.items() if template.path}
     samples = [(s, divide_into_caps(s, settings.mock, cosmology)) for s in read_samples(settings, cosmology)]

@@ -101,7 +101,8 @@ def _read(
     if own.mask or own.randoms:
         mask = read_mask(own, randoms, vetoes)
     else:
-        mask = Mask(cone := cone_mask(settings.mock.radius), "a cone", lambda directions: cone.at(directions) > 0)
+        cone = cone_mask(settings.mock.radius, centre=settings.mock.centre)
+        mask = Mask(cone, "a cone", lambda directions: cone.at(directions) > 0)
     by_redshift = randoms.by_redshift if randoms and own.selection == "randoms" else None
     sample = Sample(
         name, own, mask, z_range, profile, by_redshift, randoms.templates if randoms else {}, galaxies, formula

@@ -78,8 +78,13 @@ def frame_name(name: str, source: str) -> str:
     return FRAME_NAMES[name.lower()]
 
 
-def cone_mask(radius: float, nside: int = 128) -> SkyMap:
-    """A mock's footprint: all of the sky within a radius in degrees of the north Galactic pole."""
+def cone_mask(radius: float, nside: int = 128, centre: list[float] | None = None) -> SkyMap:
+    """A mock's footprint: the sky within a radius in degrees of [RA, Dec], by default the north Galactic pole."""
+    require(
+        centre is None or (len(centre) == 2 and abs(centre[0]) <= 360 and abs(centre[1]) <= 90),
+        f"mock.centre must be [RA, Dec] in degrees, not {centre}.",
+    )
+    axis = ROTATIONS["galactic"][2] if centre is None else healpy.ang2vec(*centre, lonlat=True)
     values = np.zeros(healpy.nside2npix(nside))
-    values[healpy.query_disc(nside, ROTATIONS["galactic"][2], np.radians(radius))] = 1
+    values[healpy.query_disc(nside, axis, np.radians(radius))] = 1
     return SkyMap(values)
