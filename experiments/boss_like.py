@@ -11,11 +11,14 @@ from pathlib import Path
 
 import healpy
 import numpy as np
+import torch
 from common import print_row
 
 import torchborg as tb
 from torchborg.analysis.sky import cap_of
+from torchborg.kernels.modes import copies
 from torchborg.report.slice_figures import Slices, density_panels
+from torchborg.runs.model import directions
 from torchborg.runs.run import Run
 
 K_RANGE = (0.005, 0.2)  # h/Mpc
@@ -28,6 +31,20 @@ def power(summary: dict) -> None:
     print_row("k", found["k"][inside], digits=4)
     print_row("Power over the prior's", found["mean"][inside], digits=3)
     print_row("Allowed difference", allowed[inside])
+
+
+def anisotropy(run: Run, low: float = 0.02, high: float = 0.05) -> None:
+    """The same power in one band, with the modes weighted by cos² and by sin² of their angle to the line of sight."""
+    k, outward = run.box.wavenumbers(), directions(run.box)[run.observed]
+    band = (k > low) & (k < high)
+    filters = [torch.tensor(band * axis / k.clip(low), dtype=torch.float32) for axis in run.box.wavevectors()]
+    share, found = (band * copies(run.box.shape)).sum() / run.box.n_voxels, []
+    for sample in run.stored()[::8]:
+        spectrum = 1j * torch.fft.rfftn(sample.field("white_noise"))
+        vectors = torch.stack([torch.fft.irfftn(spectrum * own)[run.observed] for own in filters], -1)
+        along, whole = (vectors * outward).sum(1).square().mean() / share, vectors.square().sum(1).mean() / share
+        found.append([3 * along, 1.5 * (whole - along)])
+    print_row(f"Power at k = {low}–{high}, along and across the line of sight", np.mean(found, 0), digits=3)
 
 
 def bias(summary: dict) -> None:
@@ -63,6 +80,7 @@ def pictures(run: Run, folder: Path) -> None:
 def main(folder: Path, images: Path | None = None) -> None:
     run, summary = tb.open_run(folder), json.loads((folder / "report/summary.json").read_text())
     power(summary)
+    anisotropy(run)
     bias(summary)
     excesses(run)
     print_row("Kurtosis of the mean convergence", summary["convergence"]["excess_kurtosis"])

@@ -7,6 +7,9 @@ from astropy.cosmology import Flatw0waCDM
 from helpers import assert_gradient, relative_error, value_and_pullback
 
 import torchborg as tb
+from torchborg.runs.chain import Chain
+from torchborg.runs.mock_table import as_a_survey
+from torchborg.runs.posterior import build
 
 FIDUCIAL, RANGES = tb.Cosmology(), ((0.15, 0.5), (-1.3, -0.7))
 BOX = tb.Box((16, 14, 12), (400.0, 350.0, 330.0), (1100.0, -150.0, -170.0))
@@ -80,3 +83,93 @@ def test_misuse_is_named(layer):
         tb.AlcockPaczynski(tb.PM(BOX, FIDUCIAL), FOOTPRINT, *RANGES)
     with pytest.raises(tb.InputError, match="omega_b < omega_m"):
         tb.AlcockPaczynski(layer.gravity, FOOTPRINT, (0.01, 0.5), (-1.2, -0.8))
+
+
+def test_zero_initial_conditions_stay_smooth_across_the_prior():
+    settings = tb.configure("experiment=ap_mock", "mock.omega_m=null", "mock.w0=null", "mock.radius=6", "cell=30")
+    survey, prior = tb.load_survey(settings), (settings.ap.omega_m, settings.ap.w0)
+    layer = tb.AlcockPaczynski(tb.LPT(survey.box, FIDUCIAL, supersampling=4), survey.observed, *prior)
+    for corner in itertools.product(*prior):
+        delta = layer(torch.zeros(survey.box.shape), *corner)[survey.observed]
+        assert delta.abs().max() < 0.01
+        assert delta.mean().abs() < 1e-3
+
+
+SMALL = (
+    "experiment=ap_mock",
+    "z_max=0.65",
+    "mock.radius=6",
+    "mock.cell=30",
+    "cell=30",
+    "auto_veto=false",
+    "device=cpu",
+)
+SMALL += ("ap.velocity_bias=[0.5,1.5]", "warmup=15", "save_every=4", "sampler.length=1", "concurrent_chains=1")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return tb.sample(tb.configure(*SMALL, "samples=16", run_dir=tmp_path_factory.mktemp("ap")), quiet=True)
+
+
+def test_the_mock_is_uniform_in_its_own_cosmology():
+    settings = tb.configure("experiment=ap_mock", "mock.omega_m=0.55", "mock.cell=50", "mock.density=1e-4")
+    drawn, truth = as_a_survey(settings)
+    shell = np.diff(Flatw0waCDM(100, 0.55, w0=-0.9).comoving_volume([0.5, 0.8]).value) * np.mean(drawn.mask.data)
+    assert len(drawn.galaxies.data) == pytest.approx(1e-4 * shell[0], rel=0.06)
+    assert truth == {"omega_m": 0.55, "w0": -0.9}
+
+
+def test_the_coordinates_have_a_flat_prior_and_the_right_gradient(run):
+    settings = tb.configure(*SMALL, "dtype=float64")
+    chain = Chain(tb.Posterior(settings, run.survey), build("sampler", settings.sampler), 15, 0, 0)
+    geometry, state = chain.posterior.geometry, chain.start(torch.randn(run.box.shape))
+    constant = []
+    for point in torch.randn(4, 3).double():
+        jacobian = torch.autograd.functional.jacobian(lambda x: torch.stack(geometry.values(x)), point)
+        constant.append(geometry.log_prior(point) - jacobian.det().log())
+    assert np.ptp(constant) < 1e-9
+
+    target = chain._target(state, 0 * state.metrics, 0.1 * torch.randn(3, 3).double())
+    position, direction = target.pack(state.white_noise), torch.zeros_like(target.scale)
+    direction[-3:] = torch.randn(3)
+    change = target(position + 1e-7 * direction)[0] - target(position - 1e-7 * direction)[0]
+    assert float(target(position)[1] @ direction) == pytest.approx(float(change) / 2e-7, rel=1e-3)
+
+
+def test_chains_start_apart_and_their_cosmology_is_reported(run):
+    first, second = run.traces(warmup=True)
+    assert first["omega_m"][0] < 0.31 < second["omega_m"][0]
+    assert first["w0"][0] < -0.9 < second["w0"][0]
+    posterior = run.to_arviz().posterior
+    assert posterior["omega_m"].dims == posterior["w0"].dims == ("chain", "draw")
+    assert all(chain["omega_m"].std() > 0.02 for chain in run.traces())
+    assert tb.summarise(run)["quantities"]["w0"]["truth"] == -0.9
+    assert [line.get_xdata()[0] for line in tb.figures.cosmology(run).axes[0].lines] == [0.31]
+
+
+def test_results_use_each_samples_cosmology(run):
+    sample = run.stored()[-1]
+    values = [float(sample.traced[name]) for name in ("omega_m", "w0", "velocity_bias")]
+    torch.testing.assert_close(run.model.geometry.layer(sample.field("white_noise"), *values), sample.field("density"))
+    then = run.evolve(-1)
+    assert then.gravity.box == run.model.geometry.layer.trial_box(*values[:2]) != run.box
+    torch.testing.assert_close(then.initial_density, [*run.samples("initial_density")][-1])
+    assert relative_error(run.mean("real_density")[run.observed], run.mean("density")[run.observed]) < 0.7
+    with pytest.raises(tb.InputError, match="box and cosmology of its own"):
+        run.mean("velocity")
+
+
+def test_a_resumed_chain_is_the_unbroken_one(run, tmp_path):
+    for samples in (2, 16):
+        resumed = tb.sample(tb.configure(*SMALL, "chains=1", samples=samples, run_dir=tmp_path), quiet=True)
+    np.testing.assert_equal(resumed.traces(warmup=True)[0], run.traces(warmup=True)[0])
+    with pytest.raises(tb.InputError, match=r"ap\.w0: the run has"):
+        tb.sample(tb.configure(*SMALL, "ap.w0=[-1.2,-0.8]", run_dir=tmp_path))
+
+
+def test_the_mocks_files_hold_the_same_galaxies(run, command, tmp_path):
+    command("mock", *SMALL, f"run_dir={tmp_path}")
+    files = {"galaxies": tmp_path / "galaxies.fits", "mask": tmp_path / "completeness.fits"}
+    survey = tb.load_survey(tb.configure(*SMALL, "mock.enabled=false", **files))
+    np.testing.assert_array_equal(survey.on_grid("counts"), run.survey.on_grid("counts"))

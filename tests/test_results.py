@@ -139,6 +139,11 @@ def test_predicted_counts_match_those_fitted_and_those_held_out(mock_run):
         assert (abs(own["observed"] - own["predicted"]) < 3.5 * own["error"]).all()
 
 
+def test_a_distant_survey_has_no_local_flow(mock_run):
+    with pytest.raises(tb.InputError, match="observer inside the box"):
+        tb.analysis.local_flow(mock_run)
+
+
 def test_velocities_follow_the_truth(mock_run):
     particles = mock_run.model.gravity().particles(mock_run.truth["initial_density"])
     truth, mean = analysis.simplex_in_cell(box := mock_run.box, *particles).velocity, mock_run.mean("velocity")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass, field, fields
+from numbers import Real
 from typing import Any
 
 from torchborg.errors import require
@@ -10,7 +11,19 @@ DTYPES = ("float32", "float64")
 GROUPS = ("gravity", "bias", "likelihood", "sampler")
 LOGGERS = ("csv", "tensorboard")
 FORMATS = ("fits", "healpix", "borg", "monofonic")
-BENCH_WORK = ("gravity", "region", "2lpt", "pm", "step", "linear", "cic", "bias", "robust_poisson", "overdispersed")
+BENCH_WORK = (
+    "gravity",
+    "region",
+    "2lpt",
+    "pm",
+    "ap",
+    "step",
+    "linear",
+    "cic",
+    "bias",
+    "robust_poisson",
+    "overdispersed",
+)
 
 
 class InMemory(str):
@@ -113,7 +126,7 @@ class APSettings:
     """The Alcock–Paczyński test. Each range is that of a flat prior; without one, the velocity bias is 1."""
 
     enabled: bool = False
-    omega_m: list[float] = field(default_factory=lambda: [0.1, 0.55])
+    omega_m: list[float] = field(default_factory=lambda: [0.15, 0.55])
     w0: list[float] = field(default_factory=lambda: [-1.3, -0.7])
     velocity_bias: list[float] | None = field(default_factory=lambda: [0.0, 1.5])
     geometry_only: bool = False
@@ -191,8 +204,8 @@ class Settings(SurveySettings):
     mirror: str = "https://data.sdss.org/sas/dr12/boss/lss/"
     lensing_map: str | None = None
     lensing_frame: str | None = None
-    published_bias: dict[str, list[float]] | None = None
-    landmarks: dict[str, list[float]] | None = None
+    published_bias: dict[str, Any] | None = None
+    landmarks: dict[str, Any] | None = None
     output: str | None = None
     trust: bool = False
     formats: list[str] = field(default_factory=lambda: list(FORMATS))
@@ -231,15 +244,22 @@ class Settings(SurveySettings):
         require(self.dtype in DTYPES, f"dtype must be float32 or float64, not {self.dtype}.")
         require(0 <= (self.holdout or 0) <= 0.9, f"holdout must be a share from 0 to 0.9, not {self.holdout}.")
         for label, pair in (self.published_bias or {}).items():
-            require(len(pair) == 2 and pair[0] >= 0, f"published_bias.{label} must be [redshift, bias], not {pair}.")
+            require(
+                _are_numbers(pair, 2) and pair[0] >= 0, f"published_bias.{label} must be [redshift, bias], not {pair}."
+            )
         check_landmarks(self.landmarks or {})
         require(self.run_dir, "run_dir must name a folder.")
+
+
+def _are_numbers(values: Any, count: int) -> bool:
+    """OmegaConf would refuse whole numbers in a dict's lists of floats, so those are checked here."""
+    return isinstance(values, list | tuple) and len(values) == count and all(isinstance(x, Real) for x in values)
 
 
 def check_landmarks(landmarks: dict[str, list[float]]) -> None:
     for label, place in landmarks.items():
         require(
-            len(place) == 3 and abs(place[0]) <= 360 and abs(place[1]) <= 90 and 0 <= place[2] < 10,
+            _are_numbers(place, 3) and abs(place[0]) <= 360 and abs(place[1]) <= 90 and 0 <= place[2] < 10,
             f"landmarks.{label} must be [RA, Dec, redshift], with angles in degrees, not {place}.",
         )
 

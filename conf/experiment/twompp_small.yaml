@@ -1,17 +1,17 @@
 # @package _global_
-# 2M++ to 197 Mpc/h in voxels of 7.5 Mpc/h, for a laptop.
+# 2M++ to 183 Mpc/h in voxels of 8 Mpc/h, for a laptop.
 defaults:
   - twompp
   - _self_
 
 run_dir: runs/twompp_small
-samples: 120
+samples: 150
 save_every: 3
 box:
-  shape: [64, 64, 64]
-  size: [480, 480, 480]
-  corner: [-240, -240, -240]
+  shape: [56, 56, 56]
+  size: [448, 448, 448]
+  corner: [-224, -224, -224]
 catalogues:
-  bright_0: {z_max: 0.067}
+  bright_0: {z_max: 0.062}
 gravity:
-  steps: 4
+  steps: 3

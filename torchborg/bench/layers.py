@@ -16,11 +16,23 @@ from torchborg.bench.survey import footprint
 from torchborg.bench.timing import Result, median_seconds, peak_memory
 from torchborg.box import Box
 from torchborg.cosmology import Cosmology
-from torchborg.nn import CIC, LPT, PM, LinearField, Overdispersed, QuadraticBias, RobustPoisson
+from torchborg.nn import CIC, LPT, PM, AlcockPaczynski, LinearField, Overdispersed, QuadraticBias, RobustPoisson
 
 LARGEST_COMPARED = 128**3  # voxels, at which the peer already needs 9 GB
 PATCH_VOXELS = 1000
 PM_BOX = 677.7  # Mpc/h, that of 2M++
+
+
+class TrialCosmology(nn.Module):
+    """The Alcock–Paczyński layer, whose backward pass also gives the gradient in its three numbers."""
+
+    def __init__(self, box: Box) -> None:
+        super().__init__()
+        self.layer = AlcockPaczynski(LPT(box, Cosmology()), footprint(box), (0.15, 0.55), (-1.3, -0.7))
+        self.values = nn.Parameter(torch.tensor([0.31, -0.9, 1.0], dtype=torch.float64))
+
+    def forward(self, white_noise: Tensor) -> Tensor:
+        return self.layer(white_noise, *self.values)
 
 
 def time_layer(name: str, box: Box, dtype: torch.dtype, device: torch.device, budget: float, compare: bool) -> Result:
@@ -33,7 +45,7 @@ def time_layer(name: str, box: Box, dtype: torch.dtype, device: torch.device, bu
     forward, backward = pass_seconds(layer, x, cotangent, budget)
     traffic = gravity_traffic(layer, x) if name == "gravity" else None
     result = Result(forward + backward, peak_memory(device), backward, traffic)
-    if compare and name == "2lpt":
+    if compare and name in ("2lpt", "ap"):
         seconds = sum(pass_seconds(LPT(box, Cosmology()), x, cotangent, budget))
         return replace(result, other="first order", other_seconds=seconds)
     if not compare or box.n_voxels > LARGEST_COMPARED:
@@ -65,7 +77,8 @@ def time_layer(name: str, box: Box, dtype: torch.dtype, device: torch.device, bu
 def pass_seconds(layer: Callable, x: Tensor, cotangent: Tensor, budget: float) -> list[float]:
     """Seconds for the forward pass, and for the gradient in its input."""
     x = x.detach().requires_grad_()
-    return median_seconds([lambda _: layer(x), lambda y: torch.autograd.grad(y, x, cotangent)], x.device, budget)
+    inputs = [x, layer.values] if isinstance(layer, TrialCosmology) else [x]
+    return median_seconds([lambda _: layer(x), lambda y: torch.autograd.grad(y, inputs, cotangent)], x.device, budget)
 
 
 def gravity_traffic(gravity: Any, delta: Tensor) -> float:
@@ -83,6 +96,8 @@ def _set_up(name: str, box: Box, noise: Tensor) -> tuple[nn.Module, Tensor, Call
         return linear, noise, None
     if name == "2lpt":
         return LPT(box, Cosmology(), order=2), linear(noise), None
+    if name == "ap":
+        return TrialCosmology(box).to(noise.device), noise, None
     if name == "pm":  # as JaxPM is: a particle a voxel, the plain force, and real space at one epoch
         small = Box(box.shape, (PM_BOX,) * 3)
         layer = PM(small, Cosmology(), supersampling=1, sharpen=False, rsd=False, a=1.0)

@@ -30,7 +30,7 @@ def cosmology(run: Run) -> Figure:
             continue
         for number, chain in enumerate(chains):
             if x == y:
-                axes.hist(chain[x], 30, ranges[x], density=True, histtype="step", label=f"chain {number}")
+                axes.hist(chain[x], 30, range=ranges[x], density=True, histtype="step", label=f"chain {number}")
             else:
                 axes.plot(chain[x], chain[y], ".", markersize=2, alpha=0.5)
         if x == y:

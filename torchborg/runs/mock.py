@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from torchborg.errors import require
 from torchborg.runs.measure import Measurer
@@ -37,7 +36,9 @@ def draw_mock(settings: Settings, survey: Survey) -> tuple[Survey, dict[str, Any
         )
         intensity = tracer.intensity(tracer.gather(fields["density"])).double().numpy()
         intensity *= catalogue.response.sum() / intensity.sum()
-        counts = draw_counts(intensity, mock.dispersion, random).astype(float)
+        if mock.dispersion:
+            intensity = random.gamma(intensity / mock.dispersion, mock.dispersion)
+        counts = random.poisson(intensity).astype(float)
         require(counts.any(), f"The mock has no galaxies in {catalogue.name}. Raise mock.density.")
         catalogues.append(replace(catalogue, counts=counts))
 
@@ -56,10 +57,6 @@ def draw_mock(settings: Settings, survey: Survey) -> tuple[Survey, dict[str, Any
         f"The counts below are a mock, drawn from the model with mock.seed={mock.seed}",
     )
     return replace(survey, catalogues=tuple(catalogues), account=account), truth
-
-
-def draw_counts(intensity: NDArray, dispersion: float, random: np.random.Generator) -> NDArray:
-    return random.poisson(random.gamma(intensity / dispersion, dispersion) if dispersion else intensity)
 
 
 def set_parameters(bias: torch.nn.Module, values: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ from torchborg.cosmology import Cosmology
 from torchborg.errors import require
 from torchborg.nn import LPT, LinearField
 from torchborg.runs.inherit import regrid
-from torchborg.runs.mock import draw_counts, set_parameters
+from torchborg.runs.mock import set_parameters
 from torchborg.runs.posterior import build, cosmology_of, linear_power
 from torchborg.settings import BoxSettings, CatalogueSettings, InMemory, Settings
 from torchborg.survey.caps import divide_into_caps
@@ -22,6 +22,7 @@ from torchborg.survey.samples import read_samples
 
 # Galaxies are drawn in finer voxels. Painting and placing them there smooths as much as the model's own painting does.
 FINER = 3**0.5
+GROUP_SIZE = 0.01  # Mpc/h; rows that coincide would be refused as repeats
 CHUNK = 2**20  # galaxies at a time
 
 
@@ -42,7 +43,8 @@ def as_a_survey(settings: Settings) -> tuple[Settings, dict[str, float]]:
         not (settings.catalogues or settings.galaxies or settings.used_templates()),
         "A mock with mock.omega_m or mock.w0 is one catalogue, without galaxies or templates of its own.",
     )
-    options = {key: value for key, value in settings.gravity.items() if key != "_target_"}
+    # The lattice is the mock's own, so that the same galaxies can be fitted with any.
+    options = {key: value for key, value in settings.gravity.items() if key not in ("_target_", "supersampling")}
     require(
         settings.gravity["_target_"] == "torchborg.nn.LPT", "A mock with mock.omega_m or mock.w0 needs gravity=lpt."
     )
@@ -63,11 +65,15 @@ def as_a_survey(settings: Settings) -> tuple[Settings, dict[str, float]]:
 
     # Drawn everywhere at the highest density, then thinned by the selection.
     peak = max(own.density.max() * own.completeness.values.max() for own in selections)
-    counts = draw_counts(galaxies * peak * box.voxel_volume / galaxies.mean(), mock.dispersion, random)
-    found = []
+    # In groups of log-series size, which makes the counts gamma-Poisson on any grid.
+    share = mock.dispersion / (1 + mock.dispersion)
+    mean_size = mock.dispersion / np.log1p(mock.dispersion) if share else 1
+    counts, found = random.poisson(galaxies * peak * box.voxel_volume / (galaxies.mean() * mean_size)), []
     for voxels in np.array_split(np.repeat(np.arange(box.n_voxels), counts), 1 + counts.sum() // CHUNK):
         points = box.centres(voxels) + (random.random((len(voxels), 3)) - 0.5) * box.cell
-        found.append(points[peak * random.random(len(points)) < sum(own.at(points, 1e-6)[0] for own in selections)])
+        points = points[peak * random.random(len(points)) < sum(own.at(points, 1e-6)[0] for own in selections)]
+        points = points.repeat(random.logseries(share, len(points)), axis=0)
+        found.append(points + random.normal(0, GROUP_SIZE, points.shape))
     table, mask = InMemory("<mock galaxies>"), InMemory("<mock mask>")
     table.data = sky_table(np.vstack(found), true)
     mask.data = sum(own.completeness.values for own in selections)
