@@ -8,6 +8,7 @@ from helpers import assert_gradient, relative_error, value_and_pullback
 
 import torchborg as tb
 from torchborg.runs.chain import Chain
+from torchborg.runs.inherit import Parent
 from torchborg.runs.mock_table import as_a_survey
 from torchborg.runs.posterior import build
 
@@ -88,11 +89,13 @@ def test_misuse_is_named(layer):
 def test_zero_initial_conditions_stay_smooth_across_the_prior():
     settings = tb.configure("experiment=ap_mock", "mock.omega_m=null", "mock.w0=null", "mock.radius=6", "cell=30")
     survey, prior = tb.load_survey(settings), (settings.ap.omega_m, settings.ap.w0)
-    layer = tb.AlcockPaczynski(tb.LPT(survey.box, FIDUCIAL, supersampling=4), survey.observed, *prior)
-    for corner in itertools.product(*prior):
-        delta = layer(torch.zeros(survey.box.shape), *corner)[survey.observed]
-        assert delta.abs().max() < 0.01
-        assert delta.mean().abs() < 1e-3
+    # The largest value is the pattern of the stretched lattice, and is under 0.01 only for a fine one.
+    for supersampling, order in ((settings.gravity["supersampling"], 2), (4, torch.inf)):
+        layer = tb.AlcockPaczynski(tb.LPT(survey.box, FIDUCIAL, supersampling=supersampling), survey.observed, *prior)
+        for corner in itertools.product(*prior):
+            delta = layer(torch.zeros(survey.box.shape), *corner)[survey.observed]
+            assert delta.norm(order) / len(delta) ** (1 / order) < 0.01
+            assert delta.mean().abs() < 1e-3
 
 
 SMALL = (
@@ -166,6 +169,28 @@ def test_a_resumed_chain_is_the_unbroken_one(run, tmp_path):
     np.testing.assert_equal(resumed.traces(warmup=True)[0], run.traces(warmup=True)[0])
     with pytest.raises(tb.InputError, match=r"ap\.w0: the run has"):
         tb.sample(tb.configure(*SMALL, "ap.w0=[-1.2,-0.8]", run_dir=tmp_path))
+
+
+def test_a_new_run_starts_from_its_parents_cosmology(run):
+    settings = tb.configure(*SMALL)
+    chain = Chain(tb.Posterior(settings, run.survey), build("sampler", settings.sampler), 15, 0, 0)
+    state = chain.start(*Parent(run.folder, run.model.header).start(0))
+    assert float(chain.posterior.cosmology(state.geometry)[0]) == pytest.approx(run.traces()[0]["omega_m"][-1])
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("mock.omega_m=0.7", "outside the prior"),
+        ("ap.velocity_bias=[-5,1]", "ap.velocity_bias must be"),
+        ("ap.w0=[-0.7,-1.2]", "ap.w0 must be"),
+        ("gravity=2lpt", "first-order LPT"),
+        ("mock.cell=-1", "mock.cell must be"),
+    ],
+)
+def test_bad_options_are_named(command, option, message):
+    with pytest.raises(SystemExit, match=message):
+        command("check", *SMALL, option)
 
 
 def test_the_mocks_files_hold_the_same_galaxies(run, command, tmp_path):

@@ -9,16 +9,18 @@ from helpers import assert_gradient, load
 import torchborg as tb
 from torchborg.analysis import masses, nearby
 
-COMA = [194.93, 27.94, 0.024]
-
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     """An all-sky mock around the observer."""
     survey = ("z_min=0", "z_max=0.025", "mock.radius=180", "split_caps=false", "patch_nside=0", "mock.density=3e-3")
     model = ("gravity=pm", "gravity.steps=2", "gravity.supersampling=1", "bias=broken_power_law", "cell=14")
+    survey += ("+mock.bias.exponent=1.3",)
     chain = ("warmup=15", "samples=12", "save_every=2", "sampler.length=0.7", "device=cpu")
-    options = {"run_dir": tmp_path_factory.mktemp("nearby"), "landmarks": {"<b>$": COMA, "far": [0, 0, 0.2]}}
+    options = {
+        "run_dir": tmp_path_factory.mktemp("nearby"),
+        "landmarks": {"<b>$": [194.9, 27.9, 0.015], "far": [0, 0, 0.2]},
+    }
     return tb.sample(tb.configure("experiment=demo", *survey, *model, *chain, **options), quiet=True)
 
 
@@ -61,7 +63,7 @@ def test_masses_are_those_of_the_density_and_recover_a_peak(run):
     peak = SkyCoord(*run.box.centres(np.array([voxel])).T / 0.6774, unit="Mpc", representation_type="cartesian")
     found = tb.analysis.mass_profiles(run, peak, radii=[28, 42])
     inside = np.linalg.norm(run.box.centres(np.arange(run.box.n_voxels)) - run.box.centres(voxel), axis=1) < 41.9
-    painted = 1 + run.mean("real_density").flatten()[inside].mean()
+    painted = 1 + run.mean("real_density").flatten()[inside].mean().item()
     assert found["mean"][0, 1] / found["uniform"][1] == pytest.approx(painted, rel=0.1)
     assert found["mean"][0, 0] > found["random"]["mean"][0] + found["random"]["std"][0]
     assert found["random"]["mean"] == pytest.approx(found["uniform"], rel=0.15)
@@ -95,6 +97,7 @@ def test_the_report_has_the_nearby_universe(run, monkeypatch):
     assert all(f'id="{name}"' in page.read_text() for name in ("supergalactic", "bulk_flow", "masses"))
     assert (summary["masses"]["observed"], summary["masses"]["mean"][1][0]) == ([True, False], None)
     assert {"exponent", "cut_off", "sharpness"} <= set(summary["quantities"])
+    assert summary["quantities"]["exponent"]["truth"] == pytest.approx([1.3])
 
 
 def test_a_velocity_is_not_taken_for_a_redshift():

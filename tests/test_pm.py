@@ -51,12 +51,13 @@ def test_any_number_of_steps_takes_a_sphere_to_second_order(steps):
     assert (velocity - psi) / psi**2 == pytest.approx(slope, rel=1e-3)
 
 
-@given(st.integers(1, 3), st.integers(1, 3), st.sampled_from([1.0, 5.0]))
-def test_mass_and_momentum_are_kept_and_whole_cell_shifts_commute(supersampling, mesh, amplitude):
-    gravity, delta = tb.PM(BOX, COSMOLOGY, 3, supersampling, mesh, a=1, rsd=False), amplitude * linear_field(BOX)
+@given(st.sampled_from([(1, 1), (1, 3), (2, 1), (2, 2), (3, 3), (2, 4)]), st.sampled_from([1.0, 5.0]))
+def test_mass_and_momentum_are_kept_and_whole_cell_shifts_commute(resolutions, amplitude):
+    gravity, delta = tb.PM(BOX, COSMOLOGY, 3, *resolutions, a=1, rsd=False), amplitude * linear_field(BOX)
     velocities, density = gravity.particles(delta)[1], gravity(delta)
     assert velocities.mean(0).abs().max() < 1e-12 * velocities.std()
     assert abs(density.mean()) < 1e-12
+    assert gravity.particles(0 * delta)[1].abs().max() < 1e-8
     torch.testing.assert_close(gravity(delta.roll((3, -2, 1), (0, 1, 2))), density.roll((3, -2, 1), (0, 1, 2)))
 
 
@@ -112,7 +113,10 @@ def test_wild_fields_do_not_crash(bad):
     assert value_and_pullback(tb.PM(BOX, COSMOLOGY, 2), delta, delta)[0].isnan().any()
 
 
-@pytest.mark.parametrize(("option", "message"), [({"steps": 0}, "steps must be"), ({"mesh": 256}, "1 to 8, not 256")])
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [({"steps": 0}, "steps must be"), ({"mesh": 256}, "1 to 8, not 256"), ({"mesh": 3}, "must divide")],
+)
 def test_misuse_is_named(option, message):
     with pytest.raises(tb.InputError, match=message):
         tb.PM(BOX, COSMOLOGY, **option)

@@ -43,7 +43,7 @@ class Cosmology:
         require(0 < self.sigma8 < np.inf, f"The cosmology's sigma8 must be positive, not {self.sigma8}.")
         require(
             all(-4 <= w <= HIGHEST_W for w in (self.w0, self.w0 + self.wa)),
-            f"The cosmology's w0 and w0 + wa must be −4 to {HIGHEST_W}, not {self.w0} and {self.w0 + self.wa}.",
+            f"The cosmology's w0 and w0 + wa must be −4 to {HIGHEST_W}, not {self.w0:g} and {self.w0 + self.wa:g}.",
         )
 
     @property

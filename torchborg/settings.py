@@ -151,6 +151,7 @@ class MockSettings:
     def check(self) -> None:
         require(self.seed >= 0, f"mock.seed must be 0 or more, not {self.seed}.")
         require(0 <= self.dispersion < math.inf, f"mock.dispersion must be 0 or more, not {self.dispersion}.")
+        require(self.cell is None or 0.01 < self.cell < math.inf, f"mock.cell must be positive, not {self.cell}.")
         require(0 < self.radius <= 180, f"mock.radius must be 0 to 180 degrees, not {self.radius}.")
         require(0 < self.density <= 1, f"mock.density must be 0 to 1 per (Mpc/h)³, not {self.density}.")
 

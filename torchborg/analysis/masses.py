@@ -46,7 +46,7 @@ def mass_profiles(
     random, voxels = np.random.default_rng(0), box.nearest_voxel(places)
     others = box.centres(random.choice(np.flatnonzero(run.observed), RANDOM_PLACES))
     centres = np.vstack([places, others + (random.random(others.shape) - 0.5) * box.cell])
-    density = CRITICAL_DENSITY * cosmology.omega_m
+    density, shifted = CRITICAL_DENSITY * cosmology.omega_m, redshift is not None and run.model.space != "real space"
 
     def prepare() -> Measure:
         particles = run.model.particles()
@@ -54,14 +54,14 @@ def mass_profiles(
         def measure(sample: StoredSample) -> dict[str, Tensor]:
             x, v = (t.numpy() for t in particles(sample))
             a = cosmology.scale_factor(np.linalg.norm(centres, axis=1))
-            real = centres if redshift is None else to_real_space(box, centres, x, v, a * cosmology.hubble(a))
+            real = to_real_space(box, centres, x, v, a * cosmology.hubble(a)) if shifted else centres
             masses = torch.tensor(count_within(box, x, real, radius) * density * np.prod(box.size) / len(x))
             given, rest = masses[: len(places)], masses[len(places) :]
             return {"given": given, "random": torch.stack([rest.mean(0), rest.square().mean(0)])}
 
         return measure
 
-    key = hashlib.sha256(np.concatenate([places.ravel(), radius, [redshift is None]]).tobytes()).hexdigest()[:16]
+    key = hashlib.sha256(np.concatenate([places.ravel(), radius, [shifted]]).tobytes()).hexdigest()[:16]
     found = run.derived.moments(f"masses_{key}", run.stored(least=2), prepare)
     (mean, square), inside = found["random"].mean.numpy(), np.where(voxels >= 0, 1, np.nan)[:, None]
     return {

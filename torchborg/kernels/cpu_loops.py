@@ -232,10 +232,16 @@ def write_pulls(
     for i in range(start, stop):
         pull = physics.motion_adjoint((column(on_move, i), column(on_flow, i)), (factors[0, i], factors[1, i]))
         set_entry(out, row, uint64(first) + i, pull)
+    clear_outside(out, row, uint64(first) + start, uint64(first) + max(start, stop))
+
+
+@inline
+def clear_outside(out: NDArray, row: Any, start: Any, stop: Any) -> None:
     for axis in range(3):
-        line = out[axis, row]
-        line[: uint64(first) + start] = 0
-        line[uint64(first) + max(start, stop) :] = 0
+        for i in range(start):
+            out[axis, row, i] = 0
+        for i in range(stop, uint64(out.shape[2])):
+            out[axis, row, i] = 0
 
 
 @inline
@@ -255,21 +261,35 @@ def plus(a: Any, b: Any) -> Any:
 
 
 @inline
+def is_idle(slopes: NDArray, values: NDArray, i: Any) -> bool:
+    return values[i] == 0 and slopes[0, i] == 0 and slopes[1, i] == 0 and slopes[2, i] == 0
+
+
+@inline
 def unwarp_row(
     x: Any, y: Any, z: NDArray, psi: NDArray, row: Any, epochs: NDArray, constants: NDArray, table: NDArray,
-    slopes: NDArray, values: NDArray, out: NDArray, on_table: NDArray,
+    slopes: NDArray, values: NDArray, spare: Any, out: NDArray, on_table: NDArray,
 ) -> None:  # fmt: skip
+    """The sums stay in registers, so that the loops vectorise. Only particles near the data have a cotangent."""
     space, span, warp = physics.read_space(constants), physics.vector_at(constants, 8), physics.read_warp(table)
-    zero, per_cell = physics.scaled(psi.dtype.type(0), span), physics.read_grid(constants)[1]
-    a = b = c = d = e = f = g = h = j = zero  # in registers, so that the loop vectorises
-    for i in range(uint64(len(values))):
+    start, stop, per_cell = uint64(0), uint64(len(values)), physics.read_grid(constants)[1]
+    while start < stop and is_idle(slopes, values, start):
+        start += uint64(1)
+    while start < stop and is_idle(slopes, values, stop - uint64(1)):
+        stop -= uint64(1)
+    start, stop = start & ~uint64(15), min((stop + uint64(15)) & ~uint64(15), uint64(len(values)))
+    a = b = c = d = e = f = g = h = j = physics.scaled(psi.dtype.type(0), span)
+    for i in range(start, stop):
         factors, slope = factors_at(epochs, 0, i), physics.times(column(slopes, i), per_cell)
-        pull, n = physics.warped_adjoint((x, y, z[i]), entry(psi, row, i), factors, space, span, warp, slope, values[i])
-        set_column(slopes, i, pull)
-        a, b, c, d, e = plus(a, n[0]), plus(b, n[1]), plus(c, n[2]), plus(d, n[3]), plus(e, n[4])
-        f, g, h, j = plus(f, n[5]), plus(g, n[6]), plus(h, n[7]), plus(j, n[8])
-    for i in range(uint64(len(values))):
-        set_entry(out, row, i, column(slopes, i))
+        found = physics.warped_adjoint((x, y, z[i]), entry(psi, row, i), factors, space, span, warp, slope, values[i])
+        a, b, c = plus(a, found[1][0]), plus(b, found[1][1]), plus(c, found[1][2])
+        set_entry(out, row, i, found[0])
+        set_column(spare[0], i, found[2])
+        set_column(spare[1], i, found[3])
+    for i in range(start, stop):
+        n = physics.warp_terms(column(spare[0], i), column(spare[1], i))
+        d, e, f, g, h, j = plus(d, n[0]), plus(e, n[1]), plus(f, n[2]), plus(g, n[3]), plus(h, n[4]), plus(j, n[5])
+    clear_outside(out, row, start, stop)
     for index, total in enumerate((a, b, c, d, e, f, g, h, j)):
         for axis in range(3):
             on_table[index, axis] += total[axis]
@@ -349,7 +369,9 @@ def pull_slabs(
                     inverse_width = psi.dtype.type(1 / (softening * grid[1][axis]))
                     soften(cells, offsets, index, t, slopes, axis, inverse_width, grid, near, start, stop)
             if warp is not None:
-                unwarp_row(x, y, z, moves, row, epochs, constants, warp, slopes, masses, out[slab], on_warp)
+                unwarp_row(
+                    x, y, z, moves, row, epochs, constants, warp, slopes, masses, (t, on_flow), out[slab], on_warp
+                )
                 continue
             for i in range(start, stop):
                 pull = physics.cloud_pull(column(slopes, i), space[3][1], grid)

@@ -205,7 +205,8 @@ def lattice_particles(
     else:
         slope = pull_at(canvas, placed, 1, live, grid, softening, softened, n_y, n_z)
         value = physics.cloud_value(values_at(canvas + placed[1], live, (n_y + 1) * (n_z + 1), n_z + 1), placed[2])
-        pull, terms = physics.warped_adjoint(q, psi, factors, space, span, table, slope, value)
+        pull, affine, on_factors, on_map = physics.warped_adjoint(q, psi, factors, space, span, table, slope, value)
+        terms = affine + physics.warp_terms(on_factors, on_map)
         store_vector(out + offset, slab_size, pull, exists)
         for i in tl.static_range(27):
             tl.store(on_warp + 27 * tl.program_id(0) + i, tl.sum(tl.where(exists, terms[i // 3][i % 3], 0)))

@@ -187,7 +187,10 @@ def warped(q: Vector, psi: Vector, factors: Any, space: Any, span: Vector, warp:
 def warped_adjoint(
     q: Vector, psi: Vector, factors: Any, space: Any, span: Vector, warp: Any, slope: Vector, on_mass: Real
 ) -> Any:
-    """∂L/∂psi, and this particle's term in the cotangent of the warp's first nine rows. `slope` is per unit mass."""
+    """∂L/∂psi; this particle's terms in the cotangent of the warp's first three rows; and what `warp_terms` takes.
+
+    `slope` is ∂L/∂s per unit mass.
+    """
     factors, true_psi, place, x, s = in_trial_space(q, psi, factors, space, span, warp)
     t, affine = depth(s, span), warp[0]
     pull = scaled(quintic(t, warp[3]), slope)
@@ -197,11 +200,19 @@ def warped_adjoint(
     on_x, on_flow = redshifted_adjoint(x, scaled(factors[1], true_psi), space, on_s)
     on_place = times(affine[0], on_x)
     on_move = times(affine[2], on_place)
-    on_psi, cube, start = motion_adjoint((on_move, on_flow), factors), t * t * t, depth(q, span)
-    return times(affine[2], on_psi), (
-        times(on_x, place), on_x, advanced(times(on_psi, psi), factors[0], times(on_place, true_psi)),
-        moments(dot(on_move, true_psi), start), moments(dot(on_flow, true_psi), start),
-        moments(on_ratio, t), moments(on_ratio * cube, t), moments(on_mass, t), moments(on_mass * cube, t),
+    on_psi = motion_adjoint((on_move, on_flow), factors)
+    on_inverse = advanced(times(on_psi, psi), factors[0], times(on_place, true_psi))
+    on_factors = (dot(on_move, true_psi), dot(on_flow, true_psi), depth(q, span))
+    return times(affine[2], on_psi), (times(on_x, place), on_x, on_inverse), on_factors, (on_ratio, on_mass, t)
+
+
+def warp_terms(on_factors: Vector, on_map: Vector) -> Any:
+    """Its terms in the next six rows, from the cotangents of two polynomials' values and their argument, twice."""
+    t = on_map[2]
+    cube = t * t * t
+    return (
+        moments(on_factors[0], on_factors[2]), moments(on_factors[1], on_factors[2]),
+        moments(on_map[0], t), moments(on_map[0] * cube, t), moments(on_map[1], t), moments(on_map[1] * cube, t),
     )  # fmt: skip
 
 

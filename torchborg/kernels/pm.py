@@ -38,7 +38,7 @@ class Mesh:
     ) -> None:
         view, grid = backend_for(like).view, lattice.box
         # No particle starts on a face of a cell, where its gradient would jump.
-        corner = grid.corner - grid.cell / (2 * np.lcm(per_voxel, lattice.supersampling))
+        corner = grid.corner - grid.cell / (2 * max(per_voxel, lattice.supersampling))
         self.box = box = Box(tuple(n * per_voxel for n in grid.shape), grid.size, tuple(corner))
         self.lattice, self.start, self.steps = lattice, start, view(like.new_tensor(steps))
         self.constants = view(like.new_tensor(frame_constants(box, 1)))
@@ -102,7 +102,9 @@ class Evolve(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
         mesh, backend = ctx.mesh, ctx.backend
-        state = [*_mixed(SWAP, ctx.saved_tensors, mesh), *_mixed(SWAP, cotangents, mesh)]
+        # The cotangents are changed in place: the two results never leave the layer, so nothing else holds them.
+        pulls = [cotangent.contiguous() for cotangent in reversed(cotangents)]
+        state = [*_mixed(SWAP, ctx.saved_tensors, mesh), *map(backend.view, pulls)]
 
         def retreat(step: Array) -> None:
             fields = mesh.fields(backend, state[0], state[3])
@@ -111,7 +113,7 @@ class Evolve(torch.autograd.Function):
         for index in reversed(range(len(mesh.steps))):
             retreat(mesh.steps[index])
         del state[:2]
-        return *map(torch.as_tensor, _mixed(mesh.start.T, [*map(torch.as_tensor, state)], mesh)), None, None
+        return *map(torch.as_tensor, _mixed(mesh.start.T, pulls, mesh)), None, None
 
 
 def _mixed(matrix: NDArray, fields: Sequence[Tensor], mesh: Mesh) -> list[Array]:

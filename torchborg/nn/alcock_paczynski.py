@@ -100,10 +100,10 @@ class AlcockPaczynski(nn.Module):
         self.box.check_field(white_noise.shape, "white noise")
         for name, value, (low, high) in zip(("omega_m", "w0"), (omega_m, w0), self.ranges, strict=True):
             require(low <= value <= high, f"{name} = {value} is outside this layer's range, {low:g} to {high:g}.")
-        return self.of_modes(to_modes(white_noise), omega_m, w0, velocity_bias, softening)
+        return self.of_modes(to_modes(white_noise), omega_m, w0, velocity_bias, softening=softening)
 
     def of_modes(
-        self, modes: Tensor, omega_m: Number, w0: Number, velocity_bias: Number = 1.0, softening: float = 0.0
+        self, modes: Tensor, omega_m: Number, w0: Number, velocity_bias: Number = 1.0, *, softening: float = 0.0
     ) -> Tensor:
         """`forward` for noise that is already in Fourier space."""
         table, potential = self._at(omega_m, w0, modes.device)

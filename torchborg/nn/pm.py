@@ -56,6 +56,10 @@ class PM(Gravity):
         mesh = supersampling if mesh is None else mesh
         require(steps in range(1, MOST_STEPS + 1), f"steps must be 1 to {MOST_STEPS}, not {steps}.")
         require(mesh in range(1, 9), f"mesh counts the force's cells along a voxel: 1 to 8, not {mesh}.")
+        require(
+            max(mesh, supersampling) % min(mesh, supersampling) == 0,
+            f"One of mesh={mesh} and supersampling={supersampling} must divide the other, or a uniform lattice would move.",
+        )
         require(np.prod(np.multiply(box.shape, mesh) + 1) < 2**31, f"mesh={mesh} is past the limit of 2³¹ cells.")
         require(0 < a_start < 1, f"a_start must lie between 0 and 1, not at {a_start}.")
         self.steps, self.mesh, self.sharpen, self.a_start = int(steps), int(mesh), sharpen, a_start

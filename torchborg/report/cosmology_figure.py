@@ -37,7 +37,7 @@ def cosmology(run: Run) -> Figure:
             axes.set(title=f"{LABELS[x]} = {draws[x].mean():.3f} ± {draws[x].std():.3f}", yticks=[])
         else:
             density = gaussian_kde([draws[x], draws[y]])
-            mesh = np.stack(np.meshgrid(np.linspace(*ranges[x], 120), np.linspace(*ranges[y], 60)))
+            mesh = np.stack(np.meshgrid(*(np.linspace(ranges[name][0], ranges[name][1], 90) for name in (x, y))))
             levels = np.quantile(density(density.dataset[:, :: 1 + density.n // 2000]), np.subtract(1, ENCLOSED))
             axes.contour(*mesh, density(mesh.reshape(2, -1)).reshape(mesh[0].shape), levels, colors="k", linewidths=0.8)
             axes.set(ylim=ranges[y], ylabel=LABELS[y] * (column == 0))

@@ -75,7 +75,9 @@ class Chain:
     def measure(self) -> Measurer:
         return Measurer(self.posterior)
 
-    def start(self, field: Tensor | None = None, vectors: Tensor | None = None) -> ChainState:
+    def start(
+        self, field: Tensor | None = None, vectors: Tensor | None = None, geometry: Tensor | None = None
+    ) -> ChainState:
         """Faint noise, on top of a field if one is given. By default the layers have their starting parameters."""
         model = self.posterior
         vectors = model.starting_vectors if vectors is None else vectors
@@ -88,7 +90,7 @@ class Chain:
             0, white_noise, vectors, metrics, self.kernel.step_size, vectors.new_full((len(vectors),), BLOCK_STEP)
         )
         if model.geometry:
-            geometry = model.geometry.start(self.number)
+            geometry = model.geometry.start(self.number) if geometry is None else geometry
             state = replace(state, geometry=geometry, geometry_metric=torch.eye(len(geometry)).to(geometry))
         target = self._target(state, metrics, state.geometry_metric)
         if not all(x.isfinite().all() for x in target(target.pack(white_noise))):

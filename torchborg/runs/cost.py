@@ -9,26 +9,30 @@ from torchborg.survey.data import Survey
 from torchborg.survey.layout import host_memory
 
 BASE_BYTES = 0.7e9  # Python and its libraries
-WORDS_PER_VOXEL, WORDS_PER_PARTICLE, WORDS_PER_OBSERVED = 22, 3, 60
+WORDS_PER_VOXEL, WORDS_PER_OBSERVED = 22, 60
 # For a gradient in float32, on the two reference cores.
-SECONDS_PER_PARTICLE, SECONDS_PER_OBSERVED, SECONDS_PER_CATALOGUE = 9e-9, 2.5e-7, 6e-3
+SECONDS_PER_OBSERVED, SECONDS_PER_CATALOGUE = 2.5e-7, 6e-3
+# Words and seconds for a particle. PM adds words for each cell of its mesh, and seconds for both at each step.
+FIRST_ORDER, SECOND_ORDER, PARTICLE_MESH = (3, 9e-9), (25, 3.5e-8), (33, 3.5e-8)
+WORDS_PER_CELL, SECONDS_PER_STEP = 17, 2e-8
+USUAL_DENSITY = 5e-4  # galaxies per (Mpc/h)³; the step is smaller where a survey is denser
 USABLE = 0.8  # share of the memory that concurrent chains may take
 WARMUP_SAMPLES = 60  # the usual warm-up costs as much as these
 
 
 def memory_needed(settings: Settings, survey: Survey) -> float:
     """In bytes, for the first rank of a chain."""
-    particles = _particles(settings, survey) / settings.ranks_per_chain
-    words = WORDS_PER_VOXEL * survey.box.n_voxels + WORDS_PER_PARTICLE * particles
+    words = WORDS_PER_VOXEL * survey.box.n_voxels + _gravity(settings, survey)[0] / settings.ranks_per_chain
     return BASE_BYTES + np.dtype(settings.dtype).itemsize * (words + WORDS_PER_OBSERVED * _observed(survey))
 
 
 def seconds_needed(settings: Settings, survey: Survey) -> float:
     """On two CPU cores. The step that tuning finds is smaller in a larger survey, and in a tiny one."""
     observed = _observed(survey)
-    gradient = SECONDS_PER_PARTICLE * _particles(settings, survey) + SECONDS_PER_OBSERVED * observed
+    gradient = _gravity(settings, survey)[1] + SECONDS_PER_OBSERVED * observed
     gradient = gradient * np.dtype(settings.dtype).itemsize / 4 + SECONDS_PER_CATALOGUE * len(survey.catalogues)
     gradients = 16 * max(1, (observed / 1e5) ** (1 / 15), (2e4 / observed) ** 0.4)
+    gradients *= max(1, survey.on_grid("response").max() / survey.box.voxel_volume / USUAL_DENSITY) ** 0.25
     gradients *= 3 if "HMC" in settings.sampler["_target_"] else 1
     return settings.chains * (settings.samples + WARMUP_SAMPLES) * gradients * gradient
 
@@ -64,9 +68,15 @@ def _memory_of(device: torch.device) -> float:
     return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else host_memory()
 
 
-def _particles(settings: Settings, survey: Survey) -> int:
-    supersampling = settings.gravity.get("supersampling", 2)
-    return survey.box.n_voxels * (supersampling if isinstance(supersampling, int) else 2) ** 3
+def _gravity(settings: Settings, survey: Survey) -> tuple[float, float]:
+    """Words, and seconds a gradient. A layer of the user's own is taken to cost as much as first order."""
+    options, is_pm = settings.gravity, settings.gravity["_target_"] == "torchborg.nn.PM"
+    supersampling = options["supersampling"] if isinstance(options.get("supersampling"), int) else 2
+    particles = survey.box.n_voxels * supersampling**3
+    words, seconds = PARTICLE_MESH if is_pm else SECOND_ORDER if options.get("order") == 2 else FIRST_ORDER
+    cells = survey.box.n_voxels * (options.get("mesh") or supersampling) ** 3 if is_pm else 0
+    stepping = SECONDS_PER_STEP * options.get("steps", 10) * (particles + cells) if is_pm else 0
+    return words * particles + WORDS_PER_CELL * cells, seconds * particles + stepping
 
 
 def _observed(survey: Survey) -> int:

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torchborg.cosmology import HIGHEST_W
 from torchborg.errors import require
-from torchborg.nn import AlcockPaczynski
+from torchborg.nn import LPT, AlcockPaczynski
 from torchborg.sampling.target import half_square
 
 NAMES = ("omega_m", "w0", "velocity_bias")
@@ -29,14 +30,22 @@ class Geometry(nn.Module):
 
     def __init__(self, gravity: Any, footprint: np.ndarray, options: dict[str, Any], power: Callable | None) -> None:
         super().__init__()
+        require(type(gravity) is LPT, f"ap.enabled needs gravity=lpt, not {type(gravity).__name__}.")
+        own = gravity.cosmology
+        limits = ((1.01 * own.omega_b, 1), (max(-3, -3 - own.wa), HIGHEST_W - max(0, own.wa)), (0, 5))
         self.names = [name for name in NAMES if options[name] is not None]
-        for name in self.names:
+        if not gravity.rsd:  # the velocity bias would have no effect
+            self.names = self.names[:2]
+        for name, (low, high) in zip(self.names, limits, strict=False):
             ends = options[name]
             require(
-                len(ends) == 2 and -10 < ends[0] < ends[1] < 10, f"ap.{name} must be [lowest, highest], not {ends}."
+                len(ends) == 2 and low <= ends[0] < ends[1] <= high,
+                f"ap.{name} must be [lowest, highest], within {low:.3g} to {high:.3g}; not {ends}.",
             )
         self.ranges = [options[name] for name in self.names]
-        self.layer = AlcockPaczynski(gravity, footprint, *self.ranges[:2], options["geometry_only"], power)
+        self.layer = AlcockPaczynski(
+            gravity, footprint, options["omega_m"], options["w0"], options["geometry_only"], power
+        )
 
         middle = torch.tensor(self.ranges[:2], dtype=torch.float64).mean(1).requires_grad_()
         distance = np.linalg.norm(gravity.box.centres(np.flatnonzero(footprint)), axis=1).mean()

@@ -25,8 +25,8 @@ class Parent:
             f"init_from={folder} is a run of another part of space: its box holds under half of this survey.",
         )
 
-    def start(self, number: int) -> tuple[Tensor, Tensor | None]:
-        """The white noise for a chain, and the tracers' parameters if they mean the same in both runs."""
+    def start(self, number: int) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """The white noise for a chain; and the tracers' parameters and the geometry, if they mean the same in both."""
         state = read_tree(checkpoint_path(self.folder, self.chains[number % len(self.chains)]), "state")["state"]
         field = regrid(torch.from_numpy(state["white_noise"]), self.header.survey.box, self.child.survey.box)
         old, new = (
@@ -36,7 +36,9 @@ class Parent:
             )
             for header in (self.header, self.child)
         )
-        return field, torch.from_numpy(state["vectors"]) if old == new else None
+        same_priors = "geometry" in state and self.header.settings["ap"] == self.child.settings["ap"]
+        geometry = torch.from_numpy(state["geometry"]) if same_priors else None
+        return field, torch.from_numpy(state["vectors"]) if old == new else None, geometry
 
 
 def regrid(white_noise: Tensor, old: Box, new: Box, periodic: bool = False) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from torchborg.errors import require
+from torchborg.runs.geometry import NAMES
 from torchborg.runs.measure import Measurer
 from torchborg.runs.posterior import Posterior
 from torchborg.settings import MockSettings, Settings
@@ -44,11 +45,8 @@ def draw_mock(settings: Settings, survey: Survey) -> tuple[Survey, dict[str, Any
 
     truth = Measurer(model)(fields, [tracer.vector() for tracer in model.tracers])
     truth |= {name: field.numpy() for name, field in fields.items()}
-    truth |= (
-        {"omega_m": settings.cosmology.omega_m, "w0": settings.cosmology.w0, "velocity_bias": 1.0}
-        if settings.ap.enabled
-        else {}
-    )
+    if settings.ap.enabled:
+        truth |= dict(zip(NAMES, np.array([settings.cosmology.omega_m, settings.cosmology.w0, 1]), strict=True))
     truth["dispersion"] = np.full(len(catalogues), float(mock.dispersion))
     for name in ("log_likelihood", "mean_density"):  # these describe the counts that were replaced
         truth.pop(name, None)
@@ -64,6 +62,9 @@ def set_parameters(bias: torch.nn.Module, values: dict[str, Any]) -> None:
     for name, value in values.items():
         if name not in parameters and value == defaults.get(name, math.nan):  # the default is the quadratic bias's
             continue
+        if f"log_{name}" in parameters:
+            require(isinstance(value, int | float) and value > 0, f"mock.bias.{name} must be positive, not {value}.")
+            name, value = f"log_{name}", math.log(value)
         require(
             name in parameters and np.shape(value) == parameters[name].shape,
             f"mock.bias.{name} does not match a parameter of {type(bias).__name__}, which has "

@@ -71,7 +71,7 @@ def _from_the_model(settings: Settings) -> tuple[Survey, Table, SkyMap, dict[str
     return (
         survey,
         sky_table(np.vstack(positions), cosmology),
-        SkyMap(sum(m.values for m in masks), masks[0].frame),
+        SkyMap(np.sum([m.values for m in masks], 0), masks[0].frame),
         truth,
     )
 

@@ -32,6 +32,8 @@ class BorrowedGrowth(LPT):
     geometry: Cosmology
 
     def _scale_factor(self, distance: Any) -> Any:
+        if not self.lightcone:
+            return super()._scale_factor(distance)
         return getattr(self, "geometry", self.cosmology).scale_factor(distance)
 
 
@@ -49,6 +51,9 @@ def as_a_survey(settings: Settings) -> tuple[Settings, dict[str, float]]:
         settings.gravity["_target_"] == "torchborg.nn.LPT", "A mock with mock.omega_m or mock.w0 needs gravity=lpt."
     )
     truth = {name: getattr(fiducial if getattr(mock, name) is None else mock, name) for name in ("omega_m", "w0")}
+    for name, value in truth.items() if settings.ap.enabled else ():
+        ends = getattr(settings.ap, name)
+        require(min(ends) <= value <= max(ends), f"mock.{name}={value} lies outside the prior, ap.{name}={ends}.")
     true, random = replace(fiducial, **truth), np.random.default_rng(mock.seed)
     (sample,) = read_samples(settings, true)
     selections = [cap.selection for cap in divide_into_caps(sample, mock, true)]

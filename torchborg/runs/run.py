@@ -139,6 +139,7 @@ class Run:
     def evolve(self, sample: int | Tensor, a: float = 1.0) -> Snapshot:
         """A stored sample, by its index or as its white noise, at one scale factor throughout the box."""
         if not isinstance(sample, int | np.integer):
+            require(not self.model.geometry, "Each sample of this run has its own cosmology: give evolve an index.")
             return self.model.snapshot(torch.as_tensor(sample), a)
         stored = self.stored()
         require(-len(stored) <= sample < len(stored), f"There is no index {sample} among {len(stored)} stored samples.")
