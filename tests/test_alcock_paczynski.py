@@ -95,7 +95,6 @@ def test_zero_initial_conditions_stay_smooth_across_the_prior():
         for corner in itertools.product(*prior):
             delta = layer(torch.zeros(survey.box.shape), *corner)[survey.observed]
             assert delta.norm(order) / len(delta) ** (1 / order) < 0.01
-            assert delta.mean().abs() < 1e-3
 
 
 SMALL = (

@@ -67,7 +67,7 @@ class PMSchema:
     steps: int = 10
     supersampling: int = 2
     mesh: int | None = None
-    sharpen: bool = True
+    sharpen: bool | None = None
     a_start: float = 0.1
     lightcone: bool | None = None
     rsd: bool = True

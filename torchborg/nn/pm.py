@@ -30,7 +30,8 @@ class PM(Gravity):
     Args:
         steps: The number of kicks.
         mesh: Cells of the force mesh per voxel along each axis; by default as many as particles.
-        sharpen: Whether the force is corrected for the smoothing by cloud-in-cell.
+        sharpen: Whether the force is corrected for the smoothing by cloud-in-cell. By default it is, unless the mesh
+            is finer than the lattice: it would then sharpen single particles.
         a_start: The scale factor at which LPT hands over. Earlier is not better: the mesh's errors then grow longer.
 
     `Gravity` has the other arguments.
@@ -45,7 +46,7 @@ class PM(Gravity):
         steps: int = 10,
         supersampling: int = 2,
         mesh: int | None = None,
-        sharpen: bool = True,
+        sharpen: bool | None = None,
         a_start: float = 0.1,
         lightcone: bool | None = None,
         rsd: bool = True,
@@ -58,10 +59,11 @@ class PM(Gravity):
         require(mesh in range(1, 9), f"mesh counts the force's cells along a voxel: 1 to 8, not {mesh}.")
         require(
             max(mesh, supersampling) % min(mesh, supersampling) == 0,
-            f"One of mesh={mesh} and supersampling={supersampling} must divide the other, or a uniform lattice would move.",
+            f"One of mesh={mesh} and supersampling={supersampling} must divide the other, or the lattice would move.",
         )
         require(np.prod(np.multiply(box.shape, mesh) + 1) < 2**31, f"mesh={mesh} is past the limit of 2³¹ cells.")
         require(0 < a_start < 1, f"a_start must lie between 0 and 1, not at {a_start}.")
+        sharpen = mesh <= supersampling if sharpen is None else sharpen
         self.steps, self.mesh, self.sharpen, self.a_start = int(steps), int(mesh), sharpen, a_start
 
     def _solver(self, lattice: Lattice, like: Tensor) -> tuple[SecondOrder, Mesh]:
