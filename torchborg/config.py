@@ -247,7 +247,8 @@ def plain_errors(schema: type = Settings) -> Iterator[None]:
         if "ListConfig" in reason:
             reason = f"it takes a list, such as {key}=[A,B]."
         if "is not a subclass of" in reason:
-            reason = "it is a set of options, such as +templates.NAME.path=FILE."
+            example = f"{key}.enabled=true" if key in ("ap", "mock") else "+templates.NAME.path=FILE"
+            reason = f"it is a set of options, such as {example}."
         raise InputError(f"Bad option {key}: {reason}" if key else str(error)) from None
     except ValueError as error:
         if str(error).startswith("Config group override"):  # Hydra has no class for this one
@@ -270,6 +271,8 @@ def _unknown_option(key: str, schema: type) -> str:
         return "An experiment's file must start with the line: # @package _global_"
     parts = key.split(".")
     name = parts[min(1, len(parts) - 1)]
+    if parts[0] == "landmarks":
+        return f"There is no {key} yet. Add it with a plus sign: +{key}=[RA,Dec,z]"
     if parts[0] in ("templates", "catalogues") and len(parts) == 2:
         return f"There is no {key} yet. Add it with a plus sign: +{key}.OPTION=…"
     schemas: dict[str, Any] = {

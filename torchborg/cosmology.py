@@ -34,6 +34,8 @@ class Cosmology:
     wa: Real = 0.0
 
     def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            require(getattr(value, "ndim", 0) == 0, f"The cosmology's {name} must be one number.")
         require(
             0 < self.omega_b < self.omega_m <= 1,
             f"The cosmology needs 0 < omega_b < omega_m ≤ 1, not {self.omega_b} and {self.omega_m}.",

@@ -27,10 +27,10 @@ def mass_profiles(
     """The mass in M☉/h within real-space spheres, from the particles of each stored sample.
 
     The places are as in `Run.at`. One that is given by its `redshift` is first moved along its line of sight, by the
-    velocity of the matter that is seen within a voxel of it. Trust radii of two voxels or more.
+    velocity of the matter that is seen within a voxel of it.
 
     Returns:
-        radius: In Mpc/h.
+        radius: In Mpc/h; `resolved` says which are two voxels or more.
         mean, std: Shape (places, radii). They are NaN for a place outside the box.
         observed: For each place, whether its voxel has data.
         random: The `mean` and `std` over the samples and over 200 random places in the footprint.
@@ -66,6 +66,7 @@ def mass_profiles(
     (mean, square), inside = found["random"].mean.numpy(), np.where(voxels >= 0, 1, np.nan)[:, None]
     return {
         "radius": radius,
+        "resolved": radius >= 2 * box.cell.max(),
         "mean": found["given"].mean.numpy() * inside,
         "std": found["given"].std.numpy() * inside,
         "observed": run.observed.numpy().flat[voxels] & (voxels >= 0),

@@ -56,7 +56,9 @@ class AlcockPaczynski(nn.Module):
         )
         require(geometry_only or power is None, "A power table cannot follow omega_m: it needs geometry_only.")
         for name, ends in (("omega_m", omega_m), ("w0", w0)):
-            require(len(ends) == 2 and ends[0] < ends[1], f"The range of {name} is [lowest, highest], not {ends}.")
+            require(
+                np.shape(ends) == (2,) and ends[0] < ends[1], f"The range of {name} is [lowest, highest], not {ends}."
+            )
         self.gravity, self.box, self.geometry_only = gravity, gravity.box, geometry_only
         self.ranges, fiducial = np.array([omega_m, w0], float), gravity.cosmology
         self.box.check_field(footprint.shape, "footprint")

@@ -18,21 +18,25 @@ class PowerLawBias(nn.Module):
 
     reach = 1
 
-    def __init__(self, exponent: float = 1.2) -> None:
+    def __init__(self, exponent: float = 1.0) -> None:
         super().__init__()
         self.log_exponent = _log_parameter("exponent", exponent)
+
+    @property
+    def exponent(self) -> Tensor:
+        return self.log_exponent.exp()
 
     def forward(self, delta: Tensor) -> Tensor:
         return self.log_galaxies((delta * (1 - FLOOR)).log1p()).exp()
 
     def log_galaxies(self, log_density: Tensor) -> Tensor:
-        return self.log_exponent.exp() * log_density
+        return self.exponent * log_density
 
     def log_prior(self) -> Tensor:
         return _log_normal(self.log_exponent, 1.0)
 
     def summary(self) -> dict[str, Tensor]:
-        return {"exponent": self.log_exponent.exp()}
+        return {"exponent": self.exponent}
 
 
 class BrokenPowerLawBias(PowerLawBias):

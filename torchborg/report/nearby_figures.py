@@ -15,12 +15,13 @@ from torchborg.settings import check_landmarks
 
 Landmarks = dict[str, list[float]]
 LOCAL_GROUP = {"speed": 620.0, "l": 271.9, "b": 29.6}  # against the CMB (Planck 2018 I)
+BACKING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
 NEAR_PLANE = 0.2  # sine of the supergalactic latitude up to which a landmark is marked
 
 
 def landmarks_of(run: Run, given: Landmarks | None) -> tuple[list[str], SkyCoord, Any]:
-    """Names, directions and redshifts: of those given, or else of the run's."""
-    landmarks = given or run.settings.get("landmarks") or {}
+    """Names, directions and redshifts: of the run's landmarks and those given."""
+    landmarks = (run.settings.get("landmarks") or {}) | (given or {})
     check_landmarks(landmarks)
     ra, dec, z = np.reshape([*landmarks.values()], (-1, 3)).T
     return [*landmarks], SkyCoord(ra, dec, unit="deg"), z
@@ -38,10 +39,10 @@ def supergalactic(run: Run, landmarks: Landmarks | None = None) -> Figure:
             "km/s",
             {"cmap": DIVERGING, "clim": (-limit, limit)},
         ),
-        ("Mean number of streams", found["streams"]["mean"], "streams", {"cmap": "Blues", "norm": "log"}),
-        ("Standard deviation", found["real_density"]["std"], "σ(δ)", {}),
-        ("Standard deviation", found["radial_velocity"]["std"], "km/s", {}),
-        ("Standard deviation", found["streams"]["std"], "streams", {}),
+        ("Mean number", found["streams"]["mean"], "streams", {"cmap": "Blues", "norm": "log"}),
+        ("Standard deviation", found["real_density"]["std"], "σ(δ)", {"vmin": 0}),
+        ("Standard deviation", found["radial_velocity"]["std"], "km/s", {"vmin": 0}),
+        ("Standard deviation", found["streams"]["std"], "streams", {"vmin": 0}),
     ]
     figure, all_axes = grid(len(panels), 3, 3.6, sharex=True, sharey=True)
     for axes, (title, values, unit, style) in zip(all_axes, panels, strict=True):
@@ -55,7 +56,9 @@ def supergalactic(run: Run, landmarks: Landmarks | None = None) -> Figure:
     for name, (x, y, z) in zip(names, places, strict=True):
         if abs(z) < NEAR_PLANE * np.hypot(x, y):
             arrow = {"arrowstyle": "-", "linewidth": 0.6}
-            all_axes[0].annotate(plain(name), (x, y), (10, 12), textcoords="offset points", arrowprops=arrow)
+            all_axes[0].annotate(
+                plain(name), (x, y), (10, 12), textcoords="offset points", arrowprops=arrow, bbox=BACKING
+            )
     return figure
 
 
@@ -89,7 +92,7 @@ def landmark_masses(run: Run, landmarks: Landmarks | None = None) -> dict[str, A
 
 
 def masses(run: Run, landmarks: Landmarks | None = None) -> Figure:
-    """The mass within spheres around each of `{name: [RA, Dec, z]}`, by default the run's, and around random places."""
+    """The mass within spheres around the run's landmarks, more as `{name: [RA, Dec, z]}`, and random places."""
     found = landmark_masses(run, landmarks)
     figure, all_axes = grid(len(found["names"]), 3, 3.0, sharex=True, sharey=True)
     for index, (axes, name) in enumerate(zip(all_axes, found["names"], strict=True)):

@@ -38,7 +38,7 @@ def write_report(
     """Write the report of a run, finished or not, into `output` or its folder `report`; return the page's path.
 
     `lensing_map` is an observed convergence map to compare with: a HEALPix file or array. `landmarks`, as
-    `{name: [RA, Dec, z]}`, take the place of the run's.
+    `{name: [RA, Dec, z]}`, are added to the run's.
     """
     observed = None if lensing_map is None else read_lensing_map(lensing_map, lensing_frame)
     run, summary = run.frozen(), summarise(run)

@@ -1,5 +1,6 @@
 """Starting the ranks of a job with Lightning Fabric, or joining those that torchrun or srun has started."""
 
+import atexit
 import logging
 import multiprocessing
 import os
@@ -139,6 +140,7 @@ def _spawned(work: Callable[[Rank], None], ranks_per_chain: int, failures: Any, 
     try:
         if multiprocessing.parent_process().is_alive():  # type: ignore[union-attr]
             work(_rank(fabric, ranks_per_chain))
+            atexit.register(os._exit, 0)  # a Gloo thread that wants the GIL while Python shuts down aborts the process
             return
     except (InputError, OSError, StoppedError, KeyboardInterrupt) as error:
         failures.put(error)

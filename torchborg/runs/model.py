@@ -157,7 +157,11 @@ class Model:
         return lambda sample: gravity.particles(self._initial_density(sample))
 
     def require_one_box(self) -> None:
-        available(not self.geometry, "Each sample of this run has a box and cosmology of its own: use run.evolve.")
+        available(
+            not self.geometry,
+            "Each sample of this run has a box and cosmology of its own, so it has no velocities, masses or exports of single "
+            "samples. In Python, use run.evolve.",
+        )
 
     def _with_particles(self) -> Any:
         self.require_one_box()
