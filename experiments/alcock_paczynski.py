@@ -56,11 +56,10 @@ def variant(folder: Path, case: tuple[str, dict]) -> list[str]:
 
 def rulers(folder: str) -> None:
     box = tb.load_survey(tb.configure("experiment=ap_mock")).box
-    shorter = {"chains": 1, "samples": 100}
     cases = {
         "as_shipped": {"concurrent_chains": 1},
-        "shifted": shorter | {"box": vars(box) | {"corner": box.corner + SHIFT * box.cell}},
-        "supersampling_3": shorter | {"gravity": {"supersampling": 3}},
+        "shifted": {"chains": 1, "box": vars(box) | {"corner": box.corner + SHIFT * box.cell}},
+        "supersampling_3": {"chains": 1, "samples": 100, "gravity": {"supersampling": 3}},
     }
     for row in on_every_core(partial(variant, Path(folder)), cases.items()):
         print_row(*row)

@@ -6,7 +6,7 @@ z_max: 0.8
 shells: 1
 padding: 40
 chains: 2
-samples: 150
+samples: 400
 ap:
   enabled: true
   omega_m: [0.15, 0.55]

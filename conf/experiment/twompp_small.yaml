@@ -5,7 +5,7 @@ defaults:
   - _self_
 
 run_dir: runs/twompp_small
-samples: 150
+samples: 100
 save_every: 3
 box:
   shape: [56, 56, 56]

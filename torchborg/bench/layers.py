@@ -67,7 +67,7 @@ def time_layer(name: str, box: Box, dtype: torch.dtype, device: torch.device, bu
         other, expected = f"JaxPM on {jax.default_backend()}", np.asarray(peer()[0])
         seconds = median_seconds([lambda _: peer()], device, budget)[0]
         if jax.default_backend() == device.type == "cpu":
-            other += f", which needs {peak_memory(device) / 1e9:.1f} GB"
+            other += f", which takes this process to {peak_memory(device) / 1e9:.1f} GB"
     else:
         return result
     difference = np.linalg.norm(value.numpy(force=True) - expected) / np.linalg.norm(expected)

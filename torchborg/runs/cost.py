@@ -14,7 +14,7 @@ WORDS_PER_VOXEL, WORDS_PER_OBSERVED = 22, 60
 SECONDS_PER_OBSERVED, SECONDS_PER_CATALOGUE = 2.5e-7, 6e-3
 # Words and seconds for a particle. PM adds words for each cell of its mesh, and seconds for both at each step.
 FIRST_ORDER, SECOND_ORDER, PARTICLE_MESH = (3, 9e-9), (25, 3.5e-8), (33, 3.5e-8)
-WORDS_PER_CELL, SECONDS_PER_STEP = 17, 2e-8
+WORDS_PER_CELL, SECONDS_PER_STEP = 17, 5e-8
 USUAL_DENSITY = 5e-4  # galaxies per (Mpc/h)³; the step is smaller where a survey is denser
 USABLE = 0.8  # share of the memory that concurrent chains may take
 WARMUP_SAMPLES = 60  # the usual warm-up costs as much as these

@@ -159,8 +159,8 @@ class Model:
     def require_one_box(self) -> None:
         available(
             not self.geometry,
-            "Each sample of this run has a box and cosmology of its own, so it has no velocities, masses or exports of single "
-            "samples. In Python, use run.evolve.",
+            "Each sample of this run has a box and cosmology of its own, so there are no velocities, masses or "
+            "exports of single samples. In Python, use run.evolve.",
         )
 
     def _with_particles(self) -> Any:
