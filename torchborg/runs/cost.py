@@ -31,7 +31,7 @@ def seconds_needed(settings: Settings, survey: Survey) -> float:
     observed = _observed(survey)
     gradient = _gravity(settings, survey)[1] + SECONDS_PER_OBSERVED * observed
     gradient = gradient * np.dtype(settings.dtype).itemsize / 4 + SECONDS_PER_CATALOGUE * len(survey.catalogues)
-    gradients = 16 * max(1, (observed / 1e5) ** (1 / 15), (2e4 / observed) ** 0.4)
+    gradients = 16.0 * max(1, (observed / 1e5) ** (1 / 15), (2e4 / observed) ** 0.4)
     gradients *= max(1, survey.on_grid("response").max() / survey.box.voxel_volume / USUAL_DENSITY) ** 0.25
     gradients *= 3 if "HMC" in settings.sampler["_target_"] else 1
     return settings.chains * (settings.samples + WARMUP_SAMPLES) * gradients * gradient
