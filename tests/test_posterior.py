@@ -68,7 +68,7 @@ def test_the_samplers_coordinates_hold_the_same_posterior(model):
     position, direction = target.pack(noise, torch.randn_like(origins)), target.noise(torch.Generator().manual_seed(0))
     value, gradient = target(position)
     torch.testing.assert_close(target.unpack(position)[0], noise)
-    torch.testing.assert_close(value, model(*target.unpack(position)))
+    torch.testing.assert_close(value, model(*target.unpack(position)[:2]))
     change = target(position + 1e-7 * direction)[0] - target(position - 1e-7 * direction)[0]
     assert change / 2e-7 == pytest.approx(float(gradient @ direction), abs=1e-4 * float(gradient.norm()))
     # Neither the force nor the mass leads out of the modes of a real field.

@@ -74,7 +74,7 @@ def value_and_gradient(team):
     target = Coordinates(model, tracers, inverse_root_mass(model), origins, torch.diag_embed(origins * 0 + 1e-2))
     position = target.noise(torch.Generator().manual_seed(0))
     results = (*target(position), model.fields(target.unpack(position)[0])["density"])
-    return results, len(model.observe.plan(position).work)
+    return results, len(model.observe.plan(position)[0].work)
 
 
 def save_shared(folder, rank):

@@ -19,6 +19,7 @@ from playwright.sync_api import sync_playwright
 
 import torchborg as tb
 from torchborg import analysis
+from torchborg.analysis.projection import Projection
 from torchborg.runs import model
 from torchborg.survey.sky import SkyMap
 
@@ -104,7 +105,9 @@ def test_a_clean_mock_passes_the_projected_test(mock_run):
     found = tb.analysis.projected_density(mock_run)
     assert not found["problems"]
     assert (found["power"]["mean"] < found["power"]["samples"]).all()
-    assert found["power"]["samples"][-3:] == pytest.approx(found["power"]["prior"][-3:], rel=0.3)
+    truth = Projection(mock_run).statistics(mock_run.truth["density"])["log_power"].exp().numpy()
+    assert found["power"]["samples"][-3:] == pytest.approx(truth[-3:], rel=0.3)
+    assert found["power"]["samples"][-2:] == pytest.approx(found["power"]["prior"][-2:], rel=0.3)  # of many modes
 
 
 def test_the_projected_test_sees_a_stripe_in_the_mean(mock_run, monkeypatch):
@@ -234,7 +237,8 @@ def page(mock_run):
 
 
 def test_the_report_has_every_figure_and_strict_json(page):
-    for name in set(tb.figures.__all__) - {"set_aside"}:  # a mock's counts are not vetoed
+    # This mock is not vetoed, is far away, and has a fixed cosmology.
+    for name in set(tb.figures.__all__) - {"set_aside", "supergalactic", "bulk_flow", "masses", "cosmology"}:
         assert page.with_name(f"{name}.png").is_file()
         assert page.with_name(f"{name}.pdf").read_bytes().startswith(b"%PDF")
     summary = json.loads(page.with_name("summary.json").read_text(), parse_constant=pytest.fail)
@@ -293,7 +297,8 @@ def test_a_script_for_borgs_samples_reads_ours(mock_run, data_dir):
             scalars = {name: values[()] for name, values in file["scalars"].items()}
         white = scalars["s_field"] * np.prod(box.size) / np.sqrt(box.n_voxels)
         np.testing.assert_allclose(np.fft.rfftn(white, norm="ortho"), scalars["s_hat_field"], atol=1e-9)
-        cosmology = tb.Cosmology(*(float(scalars["cosmology"][name][0]) for name in vars(tb.Cosmology())))
+        names = ("omega_m", "omega_b", "h", "n_s", "sigma8", "w", "wprime")
+        cosmology = tb.Cosmology(*(float(scalars["cosmology"][name][0]) for name in names))
         linear = tb.LinearField(box, cosmology)(torch.tensor(white))
         assert white.std() == pytest.approx(1, abs=0.03)
         assert np.corrcoef(linear.flatten(), scalars["BORG_final_density"].ravel())[0, 1] > 0.5

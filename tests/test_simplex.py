@@ -55,7 +55,7 @@ def test_mass_and_momentum_are_conserved():
 
 
 def test_a_faint_field_has_the_velocities_of_linear_theory_whole_or_in_slabs(monkeypatch):
-    monkeypatch.setattr("torchborg.nn.lpt.SLAB_PARTICLES", 3000)
+    monkeypatch.setattr("torchborg.nn.gravity.SLAB_PARTICLES", 3000)
     box, cosmology = tb.Box((15, 13, 17), (300, 280, 320), (900, 0, -100)), tb.Cosmology()
     delta, gravity = 1e-5 * linear_field(box), tb.LPT(box, cosmology)
     a = cosmology.scale_factor(np.sqrt(sum(x**2 for x in box.axes())))

@@ -290,7 +290,7 @@ def test_the_cache_goes_by_content(survey_options, smooth_survey, tmp_path, monk
 
 def test_a_run_on_a_table_and_an_array_resumes_only_on_the_same(survey_options, smooth_survey, tmp_path):
     table, mask = Table.read(smooth_survey / "galaxies.fits"), healpy.read_map(smooth_survey / "mask.fits")
-    options = (*survey_options, "cell=60", "warmup=15", "sampler.length=0.05", f"run_dir={tmp_path}")
+    options = (*survey_options, "cell=60", "warmup=15", "sampler.length=0.3", f"run_dir={tmp_path}")
     run = tb.sample(tb.configure(*options, galaxies=table, mask=mask, samples=1), quiet=True)
     assert run.survey.has_data_of(load(*options))
     assert tb.sample(tb.configure(*options, galaxies=table.copy(), mask=mask, samples=2), quiet=True).n_samples == 2

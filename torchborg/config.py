@@ -285,7 +285,7 @@ def _unknown_option(key: str, schema: type) -> str:
     known = [option for prefix, part in schemas.items() for option in _keys(asdict(part()), prefix)]
     if key in known or parts[0] in ("bias", "likelihood"):
         return f"The config has no {key} yet. Add it with a plus sign: +{key}=…"
-    close = [option for option in known if option.endswith(f".{key}")]
+    close = sorted(option for option in known if option.endswith(f".{key}") and not option.startswith("ap."))
     close += difflib.get_close_matches(key, [*known, "experiment"], n=1, cutoff=0.75)
     return f"There is no option {key}." + (f" Did you mean {close[0]}?" if close else "")
 

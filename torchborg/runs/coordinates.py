@@ -49,7 +49,7 @@ class Coordinates:
         return self.origins.numel() + (len(self.geometry[0]) if self.geometry else 0)
 
     def pack(self, field: Tensor, offsets: Tensor | None = None) -> Tensor:
-        rest = field.new_zeros(self.n_parameters) if offsets is None else offsets
+        rest = field.new_zeros(self.n_parameters) if offsets is None else offsets.flatten()
         return torch.cat([torch.view_as_real(to_modes(field)).flatten(), rest])
 
     def unpack(self, position: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
