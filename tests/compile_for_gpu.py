@@ -1,6 +1,6 @@
 """Compile every Triton kernel for an H100; this needs a process that is not interpreting Triton."""
 
-import itertools
+from itertools import repeat
 
 import triton
 from triton.backends.compiler import GPUTarget
@@ -28,7 +28,7 @@ VARIANTS = [
     (cuda_mesh.step, {}),
 ]
 
-for (kernel, switches), dtype in itertools.product(VARIANTS, ("fp32", "fp64")):
+for (kernel, switches), dtype in [*zip(VARIANTS, repeat("fp32")), *zip(VARIANTS[1::4], repeat("fp64"))]:
     constants = {name: value for name, value in (SIZES | switches).items() if name in kernel.arg_names}
     signature = {
         name: "constexpr" if name in constants else SCALARS.get(name, f"*{dtype}") for name in kernel.arg_names

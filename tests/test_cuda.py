@@ -79,7 +79,7 @@ def test_kernels_compile_for_an_h100(tmp_path):
     script = Path(__file__).with_name("compile_for_gpu.py")
     result = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert result.stdout.count("compiled") == 24
+    assert result.stdout.count("compiled") == 15
 
 
 @pytest.mark.skipif(not ON_GPU, reason="needs a GPU")

@@ -16,7 +16,7 @@ def run(tmp_path_factory):
     survey = ("z_min=0", "z_max=0.025", "mock.radius=180", "split_caps=false", "patch_nside=0", "mock.density=3e-3")
     model = ("gravity=pm", "gravity.steps=2", "gravity.supersampling=1", "bias=broken_power_law", "cell=14")
     survey += ("+mock.bias.exponent=1.3",)
-    chain = ("warmup=15", "samples=12", "save_every=2", "sampler.length=0.7", "device=cpu")
+    chain = ("warmup=15", "samples=12", "save_every=2", "sampler.length=0.4", "device=cpu")
     options = {
         "run_dir": tmp_path_factory.mktemp("nearby"),
         "landmarks": {"<b>$": [194.9, 27.9, 0.015], "far": [0, 0, 0.2]},
