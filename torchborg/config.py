@@ -52,9 +52,8 @@ class OpenSettings(Settings):
 
 
 @dataclass
-class LPTSchema:
-    _target_: str = "torchborg.nn.LPT"
-    order: int = 1
+class GravitySchema:
+    _target_: str = MISSING
     supersampling: int = 2
     lightcone: bool | None = None
     rsd: bool = True
@@ -62,16 +61,18 @@ class LPTSchema:
 
 
 @dataclass
-class PMSchema:
+class LPTSchema(GravitySchema):
+    _target_: str = "torchborg.nn.LPT"
+    order: int = 1
+
+
+@dataclass
+class PMSchema(GravitySchema):
     _target_: str = "torchborg.nn.PM"
     steps: int = 10
-    supersampling: int = 2
     mesh: int | None = None
     sharpen: bool | None = None
     a_start: float = 0.1
-    lightcone: bool | None = None
-    rsd: bool = True
-    a: float | None = None
 
 
 @dataclass

@@ -255,6 +255,19 @@ def warp_row(
         set_column(t, i, s)
 
 
+@inline
+def position_row(
+    x: Any, y: Any, z: NDArray, psi: NDArray, second: NDArray | None, row: Any, constants: NDArray, space: Any,
+    warp: NDArray | None, epochs: NDArray, t: NDArray, masses: NDArray, start: Any, stop: Any,
+) -> None:  # fmt: skip
+    """Write a row's epochs, and into t the positions at which it is seen. A warp sets the masses too."""
+    find_epochs(x, y, z, constants, second, epochs, start, stop)
+    if warp is None:
+        observe_row(x, y, z, psi, second, row, epochs, space, t, start, stop)
+    else:
+        warp_row(x, y, z, psi, row, epochs, constants, warp, t, masses)
+
+
 @in_any_order
 def plus(a: Any, b: Any) -> Any:
     return a[0] + b[0], a[1] + b[1], a[2] + b[2]
@@ -327,11 +340,7 @@ def paint_slabs(
             if start >= stop:
                 continue
             rows, columns = widened(rows, row, row + uint64(1)), widened(columns, start, stop)
-            find_epochs(x, y, z, constants, second, epochs, start, stop)
-            if warp is None:
-                observe_row(x, y, z, moves, others, row, epochs, space, t, start, stop)
-            else:
-                warp_row(x, y, z, moves, row, epochs, constants, warp, t, masses)
+            position_row(x, y, z, moves, others, row, constants, space, warp, epochs, t, masses, start, stop)
             locate_all(t, origin, grid, index, start, stop)
             if falls_off(cells, offsets, index, start, stop):
                 return False, rows, columns
@@ -354,11 +363,7 @@ def pull_slabs(
         for row in range(uint64(psi.shape[2])):
             y = axes[1][uint64(corner[1]) + row]
             start, stop = span_in_reach(moves, row, corner, slab, needed, supersampling)
-            find_epochs(x, y, z, constants, second, epochs, start, stop)
-            if warp is None:
-                observe_row(x, y, z, moves, others, row, epochs, space, t, start, stop)
-            else:
-                warp_row(x, y, z, moves, row, epochs, constants, warp, t, masses)
+            position_row(x, y, z, moves, others, row, constants, space, warp, epochs, t, masses, start, stop)
             locate_all(t, origin, grid, index, start, stop)
             if warp is None:
                 gather(cells, offsets, index, t, slopes, start, stop)
